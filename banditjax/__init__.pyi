@@ -9,9 +9,9 @@ from .engine.runner import FaultError as FaultError
 from .engine.simulation import simulate as simulate
 from .envs.base import Environment as Environment
 from .envs.base import Nature as Nature
-from .experiments.datasets import dataset as dataset
-from .experiments.datasets import digits as digits
-from .experiments.stored import load as load
+from .experiments.data.datasets import dataset as dataset
+from .experiments.data.datasets import digits as digits
+from .experiments.store.reading import load as load
 from .experiments.sweeping import sweep as sweep
 from .learners import corral as corral
 from .learners import epsilon_greedy as epsilon_greedy

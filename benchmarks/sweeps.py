@@ -59,7 +59,8 @@ def measure(rates: int, seeds: int, horizon: int) -> dict[str, float]:
 def child(config: Path) -> None:
     """The command line, with clocks on its parts."""
     from banditjax import cli
-    from banditjax.experiments import scheduling, sweeping
+    from banditjax.experiments import sweeping
+    from banditjax.experiments.running import scheduling
 
     figures = {"overhead": 0.0, "report": 0.0}
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas
 
 from banditjax.engine.runner import Runner
-from banditjax.experiments import crew, scheduling
+from banditjax.experiments.running import crew, scheduling
 
 # With 1,000 checkpoints a flight takes at least ten segments, on a machine of any speed.
 SMALL = """

@@ -9,11 +9,11 @@ import pytest
 from sweeps import slow_down, small, summary, summary_bytes, wait_until, write_users_config
 
 import banditjax as bj
-from banditjax.experiments import scheduling
-from banditjax.experiments.stored import part_files
+from banditjax.experiments.running import scheduling
+from banditjax.experiments.store.reading import part_files
 
 distributed = pytest.importorskip("distributed")
-cluster = pytest.importorskip("banditjax.experiments.cluster")
+cluster = pytest.importorskip("banditjax.experiments.running.cluster")
 
 
 @pytest.fixture(scope="module")

@@ -11,10 +11,10 @@ from sweeps import SMALL, rates, small, write_users_config
 
 import banditjax as bj
 from banditjax.devices import find_devices
-from banditjax.experiments import building, plan
-from banditjax.experiments.config import read_config
-from banditjax.experiments.identity import digest
-from banditjax.experiments.plan import Plan
+from banditjax.experiments.grid import building, plan
+from banditjax.experiments.grid.config import read_config
+from banditjax.experiments.grid.identity import digest
+from banditjax.experiments.grid.plan import Plan
 
 ROOT = Path(__file__).parents[1]
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from banditjax import labelled
-from banditjax.experiments.datasets import dataset, digits
+from banditjax.experiments.data.datasets import dataset, digits
 from banditjax.policies.fitted import one_feature_rules
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
@@ -219,7 +219,7 @@ def test_bad_options_are_named(load, option):
 
 def test_importing_loads_no_table_library():
     code = (
-        "import sys, banditjax.experiments.datasets, banditjax.policies.fitted;"
+        "import sys, banditjax.experiments.data.datasets, banditjax.policies.fitted;"
         "assert not {'duckdb', 'pandas', 'pyarrow', 'sklearn'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from banditjax.experiments.datasets import dataset, digits
+from banditjax.experiments.data.datasets import dataset, digits
 from banditjax.policies.fitted import from_estimators, one_feature_rules, tree_models, trees
 
 FITTED = [one_feature_rules, lambda data: trees(data, 5), lambda data: tree_models(data, 5)]

@@ -12,8 +12,8 @@ import pytest
 from matplotlib.figure import Figure
 
 import banditjax as bj
-from banditjax.experiments.curves import Curves, write_curves
-from banditjax.experiments.stored import CURVES, FORMAT_VERSION, RECORD
+from banditjax.experiments.store.curves import Curves, write_curves
+from banditjax.experiments.store.reading import CURVES, FORMAT_VERSION, RECORD
 from banditjax.report import write_report
 from banditjax.report.plan import plan
 from banditjax.report.series import load

@@ -13,9 +13,11 @@ import pytest
 from sweeps import SMALL, rates, small, summary, summary_bytes, write_users_config
 
 import banditjax as bj
-from banditjax.experiments import curves, record, scheduling, stored
-from banditjax.experiments.store import Store
-from banditjax.experiments.stored import open_run, part_files
+from banditjax.experiments.grid import record
+from banditjax.experiments.running import scheduling
+from banditjax.experiments.store import curves, reading
+from banditjax.experiments.store.reading import open_run, part_files
+from banditjax.experiments.store.writing import Store
 
 FIXTURE = Path(__file__).parent / "fixtures" / "format_1"
 
@@ -73,9 +75,9 @@ def test_the_record_says_how_to_repeat_the_run(finished):
 def test_summaries_read_a_few_checkpoints_at_a_time(tmp_path, monkeypatch, finished):
     monkeypatch.setattr(scheduling, "FILE_BYTES", 0)
     monkeypatch.setattr(curves, "_GROUP_ROWS", 500)
-    monkeypatch.setattr(stored, "_BLOCK_CELLS", 45 * 70)
-    sizes, summarise = [], stored.summarise
-    monkeypatch.setattr(stored, "summarise", lambda x: sizes.append(x.size) or summarise(x))
+    monkeypatch.setattr(reading, "_BLOCK_CELLS", 45 * 70)
+    sizes, summarise = [], reading.summarise
+    monkeypatch.setattr(reading, "summarise", lambda x: sizes.append(x.size) or summarise(x))
     bj.sweep(small(), tmp_path)
     assert max(sizes) == 45 * 70
     assert summary_bytes(tmp_path) == summary_bytes(finished)

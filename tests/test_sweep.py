@@ -19,9 +19,10 @@ from sweeps import (
 
 import banditjax as bj
 from banditjax.engine.runner import Runner
-from banditjax.experiments import plan, scheduling
-from banditjax.experiments.paused import read_paused
-from banditjax.experiments.stored import open_run, part_files
+from banditjax.experiments.grid import plan
+from banditjax.experiments.running import scheduling
+from banditjax.experiments.store.paused import read_paused
+from banditjax.experiments.store.reading import open_run, part_files
 
 
 @pytest.fixture(scope="module")

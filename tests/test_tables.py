@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from banditjax.experiments import files
-from banditjax.experiments.tables import read_array
+from banditjax.experiments.data import files
+from banditjax.experiments.data.tables import read_array
 
 MEANS = [[0.5, 0.25, -0.125], [0.75, 0.1, 0.3]]
 

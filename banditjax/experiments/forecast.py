@@ -12,11 +12,11 @@ from banditjax.devices import Devices, describe
 from banditjax.engine.batch import Batch
 from banditjax.engine.runner import Runner, choose_tile, threads_for
 from banditjax.engine.tiles import Tile
-from banditjax.experiments.backlog import Goal
-from banditjax.experiments.plan import Plan
-from banditjax.experiments.record import match_points
-from banditjax.experiments.scheduling import FILE_BYTES
-from banditjax.experiments.store import earlier_run
+from banditjax.experiments.grid.plan import Plan
+from banditjax.experiments.grid.record import match_points
+from banditjax.experiments.running.backlog import Goal
+from banditjax.experiments.running.scheduling import FILE_BYTES
+from banditjax.experiments.store.writing import earlier_run
 
 _TRIAL_SECONDS = 0.3  # for each program
 _ALL_TRIALS_SECONDS = 20  # after which the other programs are taken to be like those tried

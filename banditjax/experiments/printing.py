@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from banditjax.bounds import bound_sense
 from banditjax.experiments.forecast import Forecast
-from banditjax.experiments.plan import Plan
+from banditjax.experiments.grid.plan import Plan
 from banditjax.experiments.statistics import mean_interval
-from banditjax.experiments.stored import Point, StoredRun
+from banditjax.experiments.store.reading import Point, StoredRun
 
 _MOST_ROWS = 24
 

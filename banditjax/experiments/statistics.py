@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 if TYPE_CHECKING:
-    from banditjax.experiments.stored import Point, StoredRun
+    from banditjax.experiments.store.reading import Point, StoredRun
 
 _QUANTILES = {"regret_q05": 0.05, "regret_q50": 0.5, "regret_q95": 0.95}
 SUMMARY_COLUMNS = "regret_mean", "regret_se", *_QUANTILES

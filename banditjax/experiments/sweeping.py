@@ -11,15 +11,15 @@ from tqdm import tqdm
 
 from banditjax import checks
 from banditjax.devices import DeviceChoice, find_devices
-from banditjax.experiments.backlog import Goal
-from banditjax.experiments.config import Source, read_config
-from banditjax.experiments.crew import Crew, LocalCrew
-from banditjax.experiments.exports import write_points, write_tables
-from banditjax.experiments.plan import Plan
-from banditjax.experiments.record import make_record, match_points
-from banditjax.experiments.scheduling import Scheduler
-from banditjax.experiments.store import DIFFERENCES, PAUSED, SUMMARY, Store
-from banditjax.experiments.stored import StoredRun, open_run
+from banditjax.experiments.grid.config import Source, read_config
+from banditjax.experiments.grid.plan import Plan
+from banditjax.experiments.grid.record import make_record, match_points
+from banditjax.experiments.running.backlog import Goal
+from banditjax.experiments.running.crew import Crew, LocalCrew
+from banditjax.experiments.running.scheduling import Scheduler
+from banditjax.experiments.store.exports import write_points, write_tables
+from banditjax.experiments.store.reading import StoredRun, open_run
+from banditjax.experiments.store.writing import DIFFERENCES, PAUSED, SUMMARY, Store
 
 MAX_WORKERS = 1024
 _LOGGED_SECONDS = 30  # between lines of progress, when they go to a file
@@ -111,7 +111,7 @@ def _crew(
     if workers is None and scheduler is None:
         return LocalCrew(plan.devices)
     try:
-        from banditjax.experiments.cluster import DaskCrew
+        from banditjax.experiments.running.cluster import DaskCrew
     except ImportError as error:
         raise ValueError(
             f"workers and scheduler need Dask, from banditjax's `cluster` extra ({error})"

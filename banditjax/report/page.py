@@ -11,7 +11,7 @@ from typing import Any
 
 import jinja2
 
-from banditjax.experiments.stored import open_run
+from banditjax.experiments.store.reading import open_run
 from banditjax.report.latex import latex_table
 from banditjax.report.output import FIGURES, marker, publish
 from banditjax.report.plan import plan

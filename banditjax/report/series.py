@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from banditjax.experiments.statistics import standard_error
-from banditjax.experiments.stored import Point, StoredRun, open_run
+from banditjax.experiments.store.reading import Point, StoredRun, open_run
 from banditjax.report.words import distinct_words, is_number, split_shared
 
 if TYPE_CHECKING:

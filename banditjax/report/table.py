@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from banditjax.bounds import bound_sense
 from banditjax.experiments.statistics import comparable_pairs, paired
-from banditjax.experiments.stored import StoredRun
+from banditjax.experiments.store.reading import StoredRun
 from banditjax.report.series import Series, grouped
 from banditjax.report.words import (
     COMPARATORS,

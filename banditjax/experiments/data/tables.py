@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from banditjax.experiments.cells import Table, decimal_mark, parse_numbers, without_missing
-from banditjax.experiments.files import check_shape, check_size, existing_file, open_text
+from banditjax.experiments.data.cells import Table, decimal_mark, parse_numbers, without_missing
+from banditjax.experiments.data.files import check_shape, check_size, existing_file, open_text
 
 
 def read_array(
@@ -28,7 +28,7 @@ def read_array(
     path = existing_file(path)
     if path.suffix.lower() in (".npy", ".npz"):
         return _read_numpy(path)
-    from banditjax.experiments.delimited import read_delimited
+    from banditjax.experiments.data.delimited import read_delimited
 
     table = read_delimited(path, header=header, separator=separator, encoding=encoding)
     height = len(table.row_numbers)

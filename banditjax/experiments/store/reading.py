@@ -13,8 +13,8 @@ import numpy as np
 import pandas
 
 from banditjax import limits
-from banditjax.experiments.curves import Section, read_sections
 from banditjax.experiments.statistics import SUMMARY_COLUMNS, summarise
+from banditjax.experiments.store.curves import Section, read_sections
 
 FORMAT_VERSION = 1
 RECORD = "run.json"

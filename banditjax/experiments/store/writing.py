@@ -11,8 +11,8 @@ from typing import Any, BinaryIO
 import filelock
 import numpy as np
 
-from banditjax.experiments.curves import Curves, write_curves
-from banditjax.experiments.stored import (
+from banditjax.experiments.store.curves import Curves, write_curves
+from banditjax.experiments.store.reading import (
     CURVES,
     RECORD,
     StoredRun,

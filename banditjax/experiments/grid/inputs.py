@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from banditjax.experiments.files import existing_file
-from banditjax.experiments.identity import digest, file_digest, hashed, is_library
+from banditjax.experiments.data.files import existing_file
+from banditjax.experiments.grid.identity import digest, file_digest, hashed, is_library
 
 _imported: dict[str, dict[str, str]] = {}  # for each module beside a config: its sources' hashes
 

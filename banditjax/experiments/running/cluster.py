@@ -22,8 +22,8 @@ from banditjax.cores import core_count
 from banditjax.devices import describe, find_devices
 from banditjax.engine.batch import Batch
 from banditjax.engine.tiles import Tile
-from banditjax.experiments.crew import Outcome, Player, Task
-from banditjax.experiments.record import program_version
+from banditjax.experiments.grid.record import program_version
+from banditjax.experiments.running.crew import Outcome, Player, Task
 
 T = TypeVar("T")
 _CONNECT_SECONDS = 10

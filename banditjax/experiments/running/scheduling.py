@@ -11,14 +11,14 @@ from tqdm import tqdm
 from banditjax.engine.batch import Batch
 from banditjax.engine.runner import Flight
 from banditjax.engine.tiles import Tile
-from banditjax.experiments.backlog import Backlog, Goal
-from banditjax.experiments.crew import Crew, Outcome, Task
-from banditjax.experiments.curves import CELL_BYTES, Curves
-from banditjax.experiments.identity import digest
-from banditjax.experiments.paused import read_paused, write_paused
-from banditjax.experiments.plan import Part, Plan
-from banditjax.experiments.record import program_version
-from banditjax.experiments.store import PAUSED, Store
+from banditjax.experiments.grid.identity import digest
+from banditjax.experiments.grid.plan import Part, Plan
+from banditjax.experiments.grid.record import program_version
+from banditjax.experiments.running.backlog import Backlog, Goal
+from banditjax.experiments.running.crew import Crew, Outcome, Task
+from banditjax.experiments.store.curves import CELL_BYTES, Curves
+from banditjax.experiments.store.paused import read_paused, write_paused
+from banditjax.experiments.store.writing import PAUSED, Store
 
 SAVE_SECONDS = 20.0
 FILE_BYTES = 2**26  # of curves; more than this is saved without waiting

@@ -16,9 +16,9 @@ import numpy as np
 
 import banditjax as bj
 from banditjax import checks, learners
-from banditjax.experiments.identity import canonical, describe, plain
-from banditjax.experiments.inputs import Inputs, blaming
-from banditjax.experiments.tables import read_array
+from banditjax.experiments.data.tables import read_array
+from banditjax.experiments.grid.identity import canonical, describe, plain
+from banditjax.experiments.grid.inputs import Inputs, blaming
 
 MAX_POINTS = 10_000
 FILLED = "num_contexts", "num_actions", "horizon", "data", "environment"

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from banditjax.experiments.cells import Table, mostly_numbers, number_like, without_missing
-from banditjax.experiments.files import check_shape, open_text
+from banditjax.experiments.data.cells import Table, mostly_numbers, number_like, without_missing
+from banditjax.experiments.data.files import check_shape, open_text
 
 # Every cell stays text. Only a field that its row lacks is null, as no cell is a lone \x01.
 _DIALECT = "header=false, comment='', quote='\"', escape='\"', null_padding=true"

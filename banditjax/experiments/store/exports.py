@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from banditjax.experiments.statistics import SUMMARY_COLUMNS, comparable_pairs, paired
-from banditjax.experiments.store import DIFFERENCES, POINTS, SUMMARY, Store
-from banditjax.experiments.stored import Point, StoredRun
+from banditjax.experiments.store.reading import Point, StoredRun
+from banditjax.experiments.store.writing import DIFFERENCES, POINTS, SUMMARY, Store
 
 _FORMULA_STARTS = "=", "+", "-", "@", "\t", "\r"
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from banditjax.experiments.building import TABLE_KEYS
-from banditjax.experiments.identity import canonical, digest, file_digest
-from banditjax.experiments.plan import Plan
-from banditjax.experiments.stored import FORMAT_VERSION, Point, StoredRun
+from banditjax.experiments.grid.building import TABLE_KEYS
+from banditjax.experiments.grid.identity import canonical, digest, file_digest
+from banditjax.experiments.grid.plan import Plan
+from banditjax.experiments.store.reading import FORMAT_VERSION, Point, StoredRun
 
 _LIBRARIES = "banditjax jax jaxlib numpy optax pandas pyarrow scikit-learn scipy duckdb"
 
@@ -27,7 +27,7 @@ def versions() -> dict[str, str]:
 @functools.cache
 def program_version() -> str:
     """Changes with all that can change a compiled loop, an edit between releases included."""
-    package = Path(__file__).parents[1]
+    package = Path(__file__).parents[2]
     folders = ["", "engine", "envs", "learners", "policies"]
     sources = [path for folder in folders for path in sorted((package / folder).glob("*.py"))]
     return digest([versions()["jax"], versions()["jaxlib"], *map(file_digest, sources)])

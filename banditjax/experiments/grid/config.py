@@ -13,11 +13,11 @@ import numpy as np
 
 from banditjax import checks
 from banditjax.engine.setting import check_seeds
-from banditjax.experiments.building import Builder, top_table
-from banditjax.experiments.files import existing_file
-from banditjax.experiments.identity import as_json
-from banditjax.experiments.inputs import Inputs, blaming
-from banditjax.experiments.recipes import Expander, Recipe, check_grid_size
+from banditjax.experiments.data.files import existing_file
+from banditjax.experiments.grid.building import Builder, top_table
+from banditjax.experiments.grid.identity import as_json
+from banditjax.experiments.grid.inputs import Inputs, blaming
+from banditjax.experiments.grid.recipes import Expander, Recipe, check_grid_size
 
 Source = Mapping[str, Any] | str | os.PathLike[str]
 _TOP = "top table"

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from banditjax import checks
-from banditjax.experiments.files import existing_file
+from banditjax.experiments.data.files import existing_file
 from banditjax.labelled import Dataset
 
 if TYPE_CHECKING:
-    from banditjax.experiments.cells import Table
+    from banditjax.experiments.data.cells import Table
 
 
 def dataset(
@@ -53,7 +53,7 @@ def dataset(
         encoding: the text's, if not UTF-8.
     """
     # Imported here so that `import banditjax` loads no table library.
-    from banditjax.experiments.columns import Interpreter
+    from banditjax.experiments.data.columns import Interpreter
 
     if not isinstance(fit_fraction, Real) or not 0 <= float(fit_fraction) < 1:
         raise ValueError(
@@ -110,7 +110,7 @@ def _read(
     encoding: str | None,
 ) -> tuple["Table", int]:
     """The table, and the position of its label column."""
-    from banditjax.experiments import tables
+    from banditjax.experiments.data import tables
 
     if not isinstance(file, str | os.PathLike):
         table = tables.from_memory(file)
@@ -127,7 +127,7 @@ def _read(
     elif label is None:
         table, label = tables.read_libsvm(path, encoding), 0
     else:
-        from banditjax.experiments.delimited import read_delimited
+        from banditjax.experiments.data.delimited import read_delimited
 
         if header is None and isinstance(label, str):
             header = True

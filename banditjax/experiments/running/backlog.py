@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from banditjax.engine.runner import Flight
-from banditjax.experiments.config import Config
+from banditjax.experiments.grid.config import Config
 from banditjax.experiments.statistics import standard_error
-from banditjax.experiments.stored import Point, StoredRun
+from banditjax.experiments.store.reading import Point, StoredRun
 
 SEED_STEP = 64  # `target_se` is judged at multiples of this many seeds
 

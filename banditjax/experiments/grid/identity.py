@@ -17,7 +17,7 @@ import numpy as np
 
 _LONGEST_LIST = 80  # characters; a longer one is described by its hash
 _LIBRARIES = tuple(
-    {f"{Path(__file__).parents[1]}{os.sep}"}
+    {f"{Path(__file__).parents[2]}{os.sep}"}
     | {sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")}
 )
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from banditjax.experiments.cells import (
+from banditjax.experiments.data.cells import (
     MISSING,
     Table,
     categorise,

@@ -1,0 +1,1 @@
+"""A config, as checked grid points that a later run can recognise."""

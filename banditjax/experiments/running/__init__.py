@@ -1,0 +1,1 @@
+"""Plays the seeds that a grid lacks, on threads or on a cluster."""
