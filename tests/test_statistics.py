@@ -7,17 +7,19 @@ from scipy import stats
 from sweeps import rates, small
 
 import banditjax as bj
-from banditjax.experiments import statistics
-from banditjax.experiments.statistics import comparable_pairs, mean_interval, paired, summarise
+from banditjax.experiments.statistics import mean_interval, paired, summarise
+from banditjax.experiments.store import reading
 
 
-@pytest.mark.parametrize("seeds", [2, 3, 20, 101])
-def test_summary_agrees_with_numpy_in_any_order_of_seeds(seeds):
-    regret = np.random.default_rng(seeds).normal(1e6, 1, (4, seeds))
-    found = summarise(regret.copy())
+@pytest.mark.parametrize("seeds", [2, 3, 20, 101, 4097, 100_000])
+def test_summary_agrees_with_numpy(seeds):
+    rng = np.random.default_rng(seeds)
+    normal, ties = rng.normal(size=seeds), rng.integers(3, size=seeds) / 10
+    outlier = np.r_[normal[1:], 1e15]
+    regret = np.array([1e6 + normal, -np.exp(9 * normal), ties, outlier, 1e-99 * normal, 0 * ties])
     quantiles = np.quantile(regret, [0.05, 0.5, 0.95], axis=1)
-    np.testing.assert_allclose(found, [regret.mean(1), stats.sem(regret, axis=1), *quantiles], 1e-9)
-    np.testing.assert_array_equal(found, summarise(regret[:, ::-1].copy()))
+    expected = [regret.mean(1), stats.sem(regret, axis=1), *quantiles]
+    np.testing.assert_allclose(summarise(regret), expected, 1e-9)
 
 
 def test_interval_is_students():
@@ -46,7 +48,7 @@ def test_learners_are_paired_within_a_setting_at_their_best(tmp_path, monkeypatc
     run = bj.sweep(config, tmp_path)
     found = [
         (a.swept["gap"], b.swept["gap"], a.swept["eta"], b.swept["eta"])
-        for a, b in comparable_pairs(run)
+        for a, b in run.comparable_pairs()
     ]
     best = [(0.02, 0.03), (0.02, 1e-6), (0.03, 1e-6)]
     assert found == [(gap, gap, *etas) for gap in (0.3, 0.6) for etas in best]
@@ -57,5 +59,5 @@ def test_learners_are_paired_within_a_setting_at_their_best(tmp_path, monkeypatc
     assert (row.learner_a, row.learner_b, row.seeds) == ("a", "b", 45)
     assert (row.ci95_low, row.ci95_high) == pytest.approx(test.confidence_interval())
 
-    monkeypatch.setattr(statistics, "MAX_LEARNERS_PAIRED", 2)
-    assert [a.learner for a, _ in comparable_pairs(run)] == ["a"] * 4
+    monkeypatch.setattr(reading, "MAX_LEARNERS_PAIRED", 2)
+    assert [a.learner for a, _ in run.comparable_pairs()] == ["a"] * 4

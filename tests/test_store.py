@@ -83,6 +83,24 @@ def test_summaries_read_a_few_checkpoints_at_a_time(tmp_path, monkeypatch, finis
     assert summary_bytes(tmp_path) == summary_bytes(finished)
 
 
+def test_the_order_in_which_seeds_finished_changes_no_bit(folder):
+    rng = np.random.default_rng(0)
+    seeds, rounds, regret = 3 * np.arange(5000) // 2, np.array([5, 1000]), rng.random((5000, 2))
+    found = []
+    for files in [np.arange(5000)], np.split(rng.permutation(5000), [1, 7, 3000]):
+        shutil.rmtree(folder / "curves")
+        with Store.locked(folder) as store:
+            for rows in files:
+                store.add(curves.Curves(0, seeds[rows], rounds, regret[rows], -regret[rows]))
+                store.flush()
+        run, frame = open_run(folder), bj.load(folder)
+        found.append(run.summary(run.points[0]))
+        np.testing.assert_array_equal(run.final(run.points[0]), [seeds, regret[:, -1]])
+        expected = [seeds.repeat(2), np.tile(rounds, 5000), regret.ravel(), -regret.ravel()]
+        np.testing.assert_array_equal(frame[["seed", "round", "regret", "loss"]].T, expected)
+    pandas.testing.assert_frame_equal(*found, check_exact=True)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from banditjax.bounds import bound_sense
 from banditjax.experiments.forecast import Forecast
 from banditjax.experiments.grid.plan import Plan
-from banditjax.experiments.statistics import mean_interval
 from banditjax.experiments.store.reading import Point, StoredRun
 
 _MOST_ROWS = 24
@@ -15,24 +14,24 @@ _MOST_ROWS = 24
 
 def final_regrets(run: StoredRun) -> str:
     """Final regrets beside their bounds. A long grid shows each learner's best in a setting."""
-    finals = {point: mean_interval(run.final(point)[1]) for point in run.points}
+    errors = {point: run.summary_columns(point)["regret_se"][-1] for point in run.points}
     shown, notes = run.points, []
     if len(shown) > _MOST_ROWS:
-        by_regret = sorted(shown, key=lambda point: -finals[point].mean)
+        by_regret = sorted(shown, key=lambda point: -run.final_mean(point))
         best = set({(point.learner, point.setting): point for point in by_regret}.values())
         shown = [point for point in shown if point in best][:_MOST_ROWS]
         notes.append(
-            f"Shown: {len(shown)} of {len(finals):,} grid points, each the least regret of its "
+            f"Shown: {len(shown)} of {len(errors):,} grid points, each the least regret of its "
             "learner in its setting. summary.csv has them all."
         )
     target = run.record["config"].get("target_se")
-    if target and (short := sum(not final.se <= target for final in finals.values())):
+    if target and (short := sum(not se <= target for se in errors.values())):
         notes.append(
             f"{short:,} grid points used every seed without reaching target_se = {target}."
         )
     rows = [["learner", "seeds", "final regret", "s.e.", "bound"]]
     for point in shown:
-        mean, se, *_ = finals[point]
+        mean, se = run.final_mean(point), errors[point]
         rows.append(
             [point.label, f"{run.count(point):,}", _number(mean), _number(se), _bound(point)]
         )

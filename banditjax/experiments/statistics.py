@@ -1,19 +1,17 @@
 """Means, quantiles and paired differences over seeds."""
 
-import itertools
 import math
-from collections import defaultdict
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-if TYPE_CHECKING:
-    from banditjax.experiments.store.reading import Point, StoredRun
+from banditjax.cores import in_slices
 
 _QUANTILES = {"regret_q05": 0.05, "regret_q50": 0.5, "regret_q95": 0.95}
 SUMMARY_COLUMNS = "regret_mean", "regret_se", *_QUANTILES
-MAX_LEARNERS_PAIRED = 12
+_MOST_SORTED = 4096  # values; past this, ranks are found by counting
+_BINS = 4096
 
 
 class Interval(NamedTuple):
@@ -32,24 +30,45 @@ def standard_error(values: np.ndarray) -> np.ndarray:
 
 
 def summarise(regret: np.ndarray) -> np.ndarray:
-    """[SUMMARY_COLUMNS, checkpoint] from regret[checkpoint, seed], which it sorts in place.
+    """[SUMMARY_COLUMNS, checkpoint] from regret[checkpoint, seed]."""
+    checkpoints, seeds = regret.shape
+    # NumPy's default quantile, which `np.quantile` takes several times as long to find.
+    place = np.array(list(_QUANTILES.values())) * (seeds - 1)
+    ranks = np.concatenate([np.floor(place), np.ceil(place)]).astype(int)
 
-    Sorting comes first, so the order in which seeds finished cannot change a rounding.
-    """
-    regret = np.ascontiguousarray(regret)
-    regret.sort()
-    # NumPy's default quantile, without the second sort that `np.quantile` would make.
-    place = np.array(list(_QUANTILES.values())) * (regret.shape[1] - 1)
-    below, above = regret[:, np.floor(place).astype(int)], regret[:, np.ceil(place).astype(int)]
-    quantiles = below + (above - below) * (place % 1)
-    return np.vstack([regret.mean(1), standard_error(regret), quantiles.T])
+    def summarise_some(part: slice) -> np.ndarray:
+        rows = np.ascontiguousarray(regret[part])
+        if seeds <= _MOST_SORTED:
+            ranked = np.sort(rows)[:, ranks]
+        else:
+            ranked = np.array([_at_ranks(row, ranks) for row in rows])
+        below, above = np.hsplit(ranked, 2)
+        quantiles = below + (above - below) * (place % 1)
+        return np.vstack([rows.mean(1), standard_error(rows), quantiles.T])
+
+    return np.hstack(in_slices(summarise_some, checkpoints, seeds))
+
+
+def _at_ranks(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """`np.sort(values)[ranks]`. Bins rise with the value, so only those with a rank are sorted."""
+    low, high = values.min(), values.max()
+    scaled = values - low
+    scaled /= (high - low) / _BINS or np.inf
+    bins = scaled.astype(np.uint16)
+    counts = np.bincount(bins)
+    ends = counts.cumsum()
+    homes = ends.searchsorted(ranks, "right")
+    members = {home: np.sort(values[bins == home]) for home in set(homes.tolist())}
+    return np.array(
+        [members[home][rank - ends[home]] for home, rank in zip(homes, ranks, strict=True)]
+    )
 
 
 def mean_interval(values: ArrayLike, level: float = 0.95) -> Interval:
     """Student's t interval for the mean. One value gives a mean alone, and none gives all NaN."""
     from scipy.special import stdtrit
 
-    sample = np.sort(np.asarray(values, np.float64))  # sorted, to round as `summarise` does
+    sample = np.asarray(values, np.float64)
     mean, se = float(sample.mean()) if len(sample) else math.nan, float(standard_error(sample))
     margin = se * float(stdtrit(len(sample) - 1, (1 + level) / 2))
     return Interval(mean, se, mean - margin, mean + margin)
@@ -61,23 +80,3 @@ def paired(
     """The mean of a − b over the seeds that both have, and the number of those seeds."""
     _, in_a, in_b = np.intersect1d(seeds_a, seeds_b, assume_unique=True, return_indices=True)
     return mean_interval(np.asarray(a)[in_a] - np.asarray(b)[in_b], level), len(in_a)
-
-
-def comparable_pairs(run: "StoredRun") -> list[tuple["Point", "Point"]]:
-    """In each setting, every two learners, each at its grid point of least mean final regret.
-
-    Past MAX_LEARNERS_PAIRED learners, the first is paired with each of the others.
-    """
-    settings: dict[int, dict[str, list[Point]]] = defaultdict(lambda: defaultdict(list))
-    for point in run.points:
-        settings[point.setting][point.learner].append(point)
-    pairs: list[tuple[Point, Point]] = []
-    for learners in settings.values():
-        if len(learners) == 1:
-            continue
-        best = [min(own, key=lambda point: run.final(point)[1].mean()) for own in learners.values()]
-        if len(best) <= MAX_LEARNERS_PAIRED:
-            pairs += itertools.combinations(best, 2)
-        else:
-            pairs += [(best[0], other) for other in best[1:]]
-    return pairs

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from banditjax.bounds import bound_sense
-from banditjax.experiments.statistics import comparable_pairs, paired
+from banditjax.experiments.statistics import paired
 from banditjax.experiments.store.reading import StoredRun
 from banditjax.report.series import Series, grouped
 from banditjax.report.words import (
@@ -47,7 +47,7 @@ def final_table(series: list[Series]) -> list[Column]:
 
 def paired_table(run: StoredRun, series: list[Series]) -> tuple[list[Column], int]:
     """The columns, and the number of pairs left out."""
-    pairs = comparable_pairs(run)
+    pairs = run.comparable_pairs()
     if not pairs:
         return [], 0
     by_point = {one.facts: one for one in series if one.seeds}

@@ -19,8 +19,8 @@ from banditjax import checks, learners
 from banditjax.experiments.data.tables import read_array
 from banditjax.experiments.grid.identity import canonical, describe, plain
 from banditjax.experiments.grid.inputs import Inputs, blaming
+from banditjax.limits import MAX_POINTS
 
-MAX_POINTS = 10_000
 FILLED = "num_contexts", "num_actions", "horizon", "data", "environment"
 TOP_KEYS = "horizon", "seeds", "checkpoints", "comparator", "target_se"
 _ARRAY_SUFFIXES = ".csv", ".tsv", ".txt", ".dat", ".npy", ".npz"

@@ -53,7 +53,8 @@ class Goal:
 
     def _precise(self) -> bool:
         seeds, final = map(np.concatenate, zip(*self._finals, strict=True))
-        judged = np.sort(final[np.isin(seeds, self._config.first_seeds(self._count))])
+        order = seeds.argsort()  # to round as the summary does
+        judged = final[order][np.isin(seeds[order], self._config.first_seeds(self._count))]
         return bool(standard_error(judged) <= self._config.target_se)  # type: ignore[operator]
 
 

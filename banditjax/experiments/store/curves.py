@@ -6,14 +6,18 @@ and nothing else. The footer lists the sections.
 """
 
 import json
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+
+from banditjax.cores import on_all_cores
 
 CELL_BYTES = 16  # a regret and a loss
 _GROUP_ROWS = 2**17
@@ -51,37 +55,76 @@ class Section:
     first_group: int
     group_checkpoints: int
 
-    @property
+    @cached_property
     def count(self) -> int:
         return sum(map(len, self.spans))
 
     @property
     def seeds(self) -> np.ndarray:
-        return np.concatenate([span.start + np.arange(len(span)) for span in self.spans])
+        firsts, counts = np.array([(span.start, len(span)) for span in self.spans]).T
+        return np.repeat(firsts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
 
     def read(self, column: str, start: int = 0, stop: int | None = None) -> np.ndarray:
         """[checkpoint, seed], for checkpoints `start` to `stop` − 1."""
         step, stop = self.group_checkpoints, self.checkpoints if stop is None else stop
         groups = [self.first_group + group for group in range(start // step, -(-stop // step))]
         try:
-            with pq.ParquetFile(
-                self.path, metadata=self.metadata, page_checksum_verification=True
-            ) as file:
+            with pa.OSFile(os.fspath(self.path)) as source:
+                file = pq.ParquetFile(
+                    source,
+                    metadata=self.metadata,
+                    pre_buffer=False,
+                    page_checksum_verification=True,
+                )
                 values = file.read_row_groups(groups, [column], use_threads=False)[0].to_numpy()
         except (pa.ArrowException, OSError) as error:
             raise _damaged(self.path, error) from None
         return values.reshape(-1, self.count)[start % step :][: stop - start]
 
 
+class PointReader:
+    """All sections of one point. Seeds are sorted, so that their timing changes no rounding."""
+
+    def __init__(self, sections: Sequence[Section]) -> None:
+        self.seeds = sorted_seeds(sections)
+        self._placed = [(part, self._places(part)) for part in sections]
+
+    def rounds(self) -> np.ndarray:
+        smallest = min((part for part, _ in self._placed), key=lambda part: part.count)
+        return smallest.read("round")[:, 0].copy()
+
+    def fill(self, out: np.ndarray, column: str, start: int = 0) -> np.ndarray:
+        """Fills out[checkpoint, seed], from checkpoint `start` on."""
+
+        def read(placed: tuple[Section, slice | np.ndarray]) -> None:
+            part, places = placed
+            out[:, places] = part.read(column, start, start + len(out))
+
+        on_all_cores(read, self._placed)
+        return out
+
+    def _places(self, part: Section) -> slice | np.ndarray:
+        if len(part.spans) > 1:
+            return self.seeds.searchsorted(part.seeds)
+        first = self.seeds.searchsorted(part.spans[0].start)
+        return slice(first, first + part.count)
+
+
+def sorted_seeds(sections: Sequence[Section]) -> np.ndarray:
+    seeds = np.concatenate([np.empty(0, np.int64), *(part.seeds for part in sections)])
+    return np.sort(seeds, kind="stable")  # which is quickest on sorted runs
+
+
 def write_curves(stream: BinaryIO, points: Iterable[Curves]) -> None:
     footer, groups = [], 0
-    counters = ["point", "seed", "round"]
     with pq.ParquetWriter(
         stream,
         _SCHEMA,
-        compression="none",
+        # Runs of one value pack several times faster by LZ4 than by Parquet's own encodings.
+        compression=dict.fromkeys(_SCHEMA.names, "none") | {"point": "lz4", "round": "lz4"},
         use_dictionary=False,
-        column_encoding=dict.fromkeys(counters, "DELTA_BINARY_PACKED"),
+        column_encoding={"seed": "DELTA_BINARY_PACKED"},
+        write_batch_size=_GROUP_ROWS,
         write_statistics=["point", "round"],
         write_page_checksum=True,
     ) as writer:

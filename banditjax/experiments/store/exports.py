@@ -2,11 +2,13 @@
 
 import csv
 import io
-import math
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from banditjax.experiments.statistics import SUMMARY_COLUMNS, comparable_pairs, paired
+import numpy as np
+
+from banditjax.experiments.statistics import SUMMARY_COLUMNS, paired
 from banditjax.experiments.store.reading import Point, StoredRun
 from banditjax.experiments.store.writing import DIFFERENCES, POINTS, SUMMARY, Store
 
@@ -35,19 +37,18 @@ def write_tables(store: Store, run: StoredRun) -> None:
 
 def _summaries(run: StoredRun, bounds: list[str]) -> Iterator[Sequence[Any]]:
     for point in run.points:
-        labels = _labels(point, run.swept_keys)
-        columns = [values.tolist() for values in run.summary_columns(point).values()]
-        for row in zip(*columns, strict=True):
-            # The theorems bound the regret at the horizon, and say nothing of earlier rounds.
-            stated = (getattr(point, name) if row[0] == point.horizon else None for name in bounds)
-            yield [*labels, *map(_blank_if_nan, row), *stated]
+        labels = map(itertools.repeat, _labels(point, run.swept_keys))
+        columns = [_blank_if_nan(values) for values in run.summary_columns(point).values()]
+        # The theorems bound the regret at the horizon, and say nothing of earlier rounds.
+        stated = ([None] * (len(columns[0]) - 1) + [getattr(point, name)] for name in bounds)
+        yield from zip(*labels, *columns, *stated, strict=False)
 
 
 def _differences(run: StoredRun) -> Iterator[Sequence[Any]]:
-    for a, b in comparable_pairs(run):
+    for a, b in run.comparable_pairs():
         interval, count = paired(*run.final(a), *run.final(b))
         labels = _labels(a, run.swept_keys) + _labels(b, run.swept_keys)
-        yield [*labels, a.horizon, count, *map(_blank_if_nan, interval)]
+        yield [*labels, a.horizon, count, *_blank_if_nan(np.array(interval))]
 
 
 def _labels(point: Point, keys: list[str]) -> list[Any]:
@@ -60,8 +61,8 @@ def _as_text(value: Any) -> Any:
     return f"'{value}" if risky else value
 
 
-def _blank_if_nan(value: float) -> float | None:
-    return None if math.isnan(value) else value
+def _blank_if_nan(values: np.ndarray) -> list[float | None]:
+    return np.where(np.isnan(values), None, values).tolist()  # type: ignore[call-overload]
 
 
 def _write(store: Store, name: str, header: list[str], rows: Iterable[Sequence[Any]]) -> None:

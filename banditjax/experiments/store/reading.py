@@ -14,11 +14,12 @@ import pandas
 
 from banditjax import limits
 from banditjax.experiments.statistics import SUMMARY_COLUMNS, summarise
-from banditjax.experiments.store.curves import Section, read_sections
+from banditjax.experiments.store.curves import PointReader, Section, read_sections, sorted_seeds
 
 FORMAT_VERSION = 1
 RECORD = "run.json"
 CURVES = "curves"
+MAX_LEARNERS_PAIRED = 12
 _BLOCK_CELLS = 2**23  # of one point's regrets in memory at once, unless one checkpoint has more
 
 
@@ -73,16 +74,14 @@ class StoredRun:
 
     def seeds(self, point: Point) -> np.ndarray:
         """The finished seeds, sorted."""
-        sections = self._sections.get(point.id, [])
-        return np.sort(np.concatenate([np.empty(0, np.int64), *(part.seeds for part in sections)]))
+        return sorted_seeds(self._sections.get(point.id, []))
 
     def final(self, point: Point) -> tuple[np.ndarray, np.ndarray]:
         """The seeds, sorted, and their regrets at the horizon."""
         sections = self._sections[point.id]
-        seeds = np.concatenate([part.seeds for part in sections])
-        regret = np.concatenate([part.read("regret", part.checkpoints - 1)[0] for part in sections])
-        order = seeds.argsort(kind="stable")
-        return seeds[order], regret[order]
+        reader = PointReader(sections)
+        regret = np.empty((1, len(reader.seeds)))
+        return reader.seeds, reader.fill(regret, "regret", sections[0].checkpoints - 1)[0]
 
     def summary(self, point: Point) -> pandas.DataFrame:
         """A row per checkpoint: round, seeds, and the regret's mean, error and quantiles."""
@@ -91,24 +90,48 @@ class StoredRun:
     def summary_columns(self, point: Point) -> dict[str, np.ndarray]:
         return _summary(tuple(self._sections[point.id]))
 
-    def curves(self, point: Point) -> dict[str, np.ndarray]:
-        """The columns seed, round, regret and loss, sorted by seed and then by round."""
-        sections = self._sections[point.id]
-        order = np.concatenate([part.seeds for part in sections]).argsort(kind="stable")
-        return {
-            name: np.concatenate([part.read(name).T for part in sections])[order].ravel()
-            for name in ("seed", "round", "regret", "loss")
-        }
+    def final_mean(self, point: Point) -> float:
+        return float(self.summary_columns(point)["regret_mean"][-1])
 
-    def labelled(self, columns: list[dict[str, Any]]) -> pandas.DataFrame:
-        """Stacks some columns for each of `points`, after its learner and swept values."""
-        sizes = [len(next(iter(own.values()))) for own in columns]
-        labels = {"learner": pandas.Series([point.learner for point in self.points])}
-        for key in self.swept_keys:
-            labels[key] = pandas.Series([point.swept.get(key) for point in self.points])
-        frame = pandas.DataFrame(labels).take(np.repeat(np.arange(len(sizes)), sizes))
-        stacked = {name: np.concatenate([own[name] for own in columns]) for name in columns[0]}
-        return frame.reset_index(drop=True).assign(**stacked)
+    def comparable_pairs(self) -> list[tuple[Point, Point]]:
+        """In each setting, every two learners, each at its grid point of least mean final regret.
+
+        Past MAX_LEARNERS_PAIRED learners, the first is paired with each of the others.
+        """
+        settings: dict[int, dict[str, list[Point]]] = defaultdict(lambda: defaultdict(list))
+        for point in self.points:
+            settings[point.setting][point.learner].append(point)
+        pairs: list[tuple[Point, Point]] = []
+        for learners in settings.values():
+            best = [min(own, key=self.final_mean) for own in learners.values()]
+            if len(best) <= MAX_LEARNERS_PAIRED:
+                pairs += itertools.combinations(best, 2)
+            else:
+                pairs += [(best[0], other) for other in best[1:]]
+        return pairs
+
+    def to_frame(self) -> pandas.DataFrame:
+        """As `load` gives it: by point, then by seed, then by round."""
+        # 32 bytes of numbers a row, then the labels, and room for pandas to build them.
+        texts = ("".join(map(str, [p.learner, *p.swept.values()])).encode() for p in self.points)
+        needed = self.cells * (64 + 16 * len(self.swept_keys) + max(map(len, texts)))
+        limits.require_memory(needed, f"a data frame of the {self.cells:,} rows in {self.folder}")
+        types = {"seed": np.int64, "round": np.int64, "regret": np.float64, "loss": np.float64}
+        columns = {name: np.empty(self.cells, dtype) for name, dtype in types.items()}
+        start, sizes = 0, []
+        for point in self.points:
+            reader = PointReader(self._sections[point.id])
+            rounds = reader.rounds()
+            sizes.append(len(reader.seeds) * len(rounds))
+            rows, start = slice(start, start + sizes[-1]), start + sizes[-1]
+            own = {name: column[rows].reshape(-1, len(rounds)) for name, column in columns.items()}
+            own["seed"][:], own["round"][:] = reader.seeds[:, None], rounds
+            for name in ("regret", "loss"):
+                reader.fill(own[name].T, name)
+        labels: dict[str, list[Any]] = {"learner": [point.learner for point in self.points]}
+        labels |= {key: [point.swept.get(key) for point in self.points] for key in self.swept_keys}
+        repeated = {key: pandas.Series(own).array.repeat(sizes) for key, own in labels.items()}
+        return pandas.DataFrame(repeated | columns, copy=False)
 
     @property
     def cells(self) -> int:
@@ -154,21 +177,19 @@ def load(folder: str | os.PathLike[str]) -> pandas.DataFrame:
     run = open_run(folder)
     if not run.points:
         raise ValueError(f"{run.folder} has no finished seed yet")
-    needed = run.cells * (128 + 16 * len(run.swept_keys))
-    limits.require_memory(needed, f"a data frame of the {run.cells:,} rows in {run.folder}")
-    return run.labelled([run.curves(point) for point in run.points])
+    return run.to_frame()
 
 
-@functools.lru_cache(maxsize=1024)  # summary.csv and the report ask in turn
+@functools.lru_cache(maxsize=limits.MAX_POINTS)  # the tables and the report ask in turn
 def _summary(sections: tuple[Section, ...]) -> dict[str, np.ndarray]:
-    seeds, checkpoints = sum(part.count for part in sections), sections[0].checkpoints
-    step, blocks = max(1, _BLOCK_CELLS // seeds), []
+    reader = PointReader(sections)
+    seeds, checkpoints = len(reader.seeds), sections[0].checkpoints
+    step = min(checkpoints, max(1, _BLOCK_CELLS // seeds))
+    block, blocks = np.empty((step, seeds)), []
     for start in range(0, checkpoints, step):
-        stop = min(start + step, checkpoints)
-        blocks.append(summarise(np.hstack([part.read("regret", start, stop) for part in sections])))
-    rounds = min(sections, key=lambda part: part.count).read("round")[:, 0].copy()
+        blocks.append(summarise(reader.fill(block[: checkpoints - start], "regret", start)))
     statistics = dict(zip(SUMMARY_COLUMNS, np.hstack(blocks), strict=True))
-    return {"round": rounds, "seeds": np.full(checkpoints, seeds), **statistics}
+    return {"round": reader.rounds(), "seeds": np.full(checkpoints, seeds), **statistics}
 
 
 def _check_distinct(sections: list[Section]) -> None:
