@@ -1,7 +1,9 @@
 """The command line. Heavy imports wait inside the commands, so that --help answers at once."""
 
 import argparse
+import atexit
 import contextlib
+import gc
 import io
 import os
 import signal
@@ -16,6 +18,7 @@ _PATIENCE_SECONDS = 1.5  # after Ctrl-C, for saving; the store is safe to kill a
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    atexit.register(gc.freeze)  # the last collection would spend most of a second on libraries
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # names may not fit the terminal's encoding
     try:
