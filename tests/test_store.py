@@ -46,6 +46,11 @@ def test_format_1_still_opens():
     assert frame.regret.sum() == pytest.approx(5 * found.regret_mean.sum())
 
 
+def test_close_values_get_distinct_labels(tmp_path):
+    run = bj.sweep(small(learner=rates(0.1, 0.10000001)), tmp_path)
+    assert [point.label for point in run.points] == ["exp3 (eta=0.1)", "exp3 (eta=0.10000001)"]
+
+
 def test_a_later_format_is_refused(folder):
     written = json.loads((folder / "run.json").read_text())
     (folder / "run.json").write_text(json.dumps(written | {"format_version": 2}))

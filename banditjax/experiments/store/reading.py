@@ -42,10 +42,7 @@ class Point:
 
     @property
     def label(self) -> str:
-        values = (
-            f"{key}={value:.6g}" if isinstance(value, float) else f"{key}={value}"
-            for key, value in self.swept.items()
-        )
+        values = (f"{key}={value}" for key, value in self.swept.items())
         return f"{self.learner} ({', '.join(values)})" if self.swept else self.learner
 
 
