@@ -3,6 +3,7 @@
 import argparse
 import atexit
 import contextlib
+import functools
 import gc
 import io
 import os
@@ -72,15 +73,19 @@ def _parser() -> argparse.ArgumentParser:
 
 def _run(arguments: argparse.Namespace) -> None:
     _keep_compiled_programs()
+    # After Ctrl-C, Python's resource tracker frees the workers' semaphores, and need not say so.
+    filters = os.environ.get("PYTHONWARNINGS"), "ignore:resource_tracker"
+    os.environ["PYTHONWARNINGS"] = ",".join(filter(None, filters))
     from banditjax.experiments import printing
     from banditjax.experiments.forecast import forecast
-    from banditjax.experiments.sweeping import make_plan, sweep
+    from banditjax.experiments.sweeping import make_plan, open_crew, sweep
 
     out = (arguments.out or Path("results", arguments.config.stem)).expanduser()
     where = {name: getattr(arguments, name) for name in ("device", "workers", "scheduler")}
     if arguments.dry_run:
         plan = make_plan(arguments.config, **where)
-        print(printing.dry_run(plan, forecast(plan, out)))
+        start_crew = functools.partial(open_crew, plan, say=print, **where)
+        print(printing.dry_run(plan, forecast(plan, out, start_crew, arguments.workers or 0)))
         return
     run = sweep(arguments.config, out, verbose=True, **where)
     print(f"\n{printing.final_regrets(run)}\n\nWrote {out / 'summary.csv'}", flush=True)

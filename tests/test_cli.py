@@ -3,19 +3,22 @@ import signal
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import pytest
 from sweeps import SMALL, small, start_slowly, summary, summary_bytes, wait_until
 
 import banditjax as bj
 from banditjax.cli import main
+from banditjax.experiments.running import crew
 
 
 @pytest.fixture(autouse=True)
 def config(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    for name in ("JAX_COMPILATION_CACHE_DIR", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"):
+    jax_names = "JAX_COMPILATION_CACHE_DIR", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"
+    for name in (*jax_names, "PYTHONWARNINGS"):
         monkeypatch.setenv(name, "")  # so that what `main` sets is undone
         monkeypatch.delenv(name)
     (path := tmp_path / "small.toml").write_text(SMALL)
@@ -72,6 +75,25 @@ def test_dry_run_counts_what_is_left_and_writes_nothing(config, tmp_path, capsys
     assert "90,000 in all, 50,000 still" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(("threads", "duration"), [(1, "12 days"), (4, "3 days")])
+def test_dry_run_divides_the_time_among_the_crew(config, capsys, monkeypatch, threads, duration):
+    def play(player, task):
+        return crew.Outcome([], rounds=1000, seconds=86_400.0)  # a day for each seed
+
+    monkeypatch.setattr(crew.Player, "play", play)
+    monkeypatch.setattr(crew.Player, "tile", lambda player, batch, rows: mock.Mock(rows=1))
+    monkeypatch.setattr(crew, "threads_for", lambda devices: threads)
+    config.write_text(SMALL.replace("seeds = 45", "seeds = 6"))
+    assert main(["run", str(config), "--dry-run", "--device", "cpu:0"]) == 0
+    assert f"about {duration}, 0:0" in capsys.readouterr().out
+
+
+def test_dry_run_tries_the_workers(config, capsys):
+    pytest.importorskip("distributed")
+    assert main(["run", str(config), "--dry-run", "--workers", "1"]) == 0
+    assert "cpu workers (threads: " in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -102,6 +124,22 @@ def test_ctrl_c_stops_at_once_and_says_how_to_go_on(config, tmp_path):
     assert time.monotonic() - began < 2
     assert process.returncode == 130
     assert "Run the same command again" in errors
+    assert "Traceback" not in errors
+
+
+def test_ctrl_c_in_a_terminal_stops_workers_quietly(config, tmp_path):
+    pytest.importorskip("distributed")
+    config.write_text(SMALL.replace("horizon = 1000", "horizon = 1_000_000_000"))
+    arguments = "run", config, "--out", tmp_path / "out", "--workers", 1
+    with start_slowly(*arguments, start_new_session=True) as process:
+        try:
+            wait_until((tmp_path / "out" / "points.csv").exists, process)
+            os.killpg(process.pid, signal.SIGINT)
+            errors = process.communicate(timeout=60)[1]  # until the workers have gone too
+        finally:
+            process.kill()
+    assert process.returncode == 130
+    assert errors.endswith("Run the same command again to go on.\n")
     assert "Traceback" not in errors
 
 

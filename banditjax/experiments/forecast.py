@@ -1,26 +1,26 @@
 """What a run would take, found without writing anything."""
 
+import contextlib
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import psutil
 
-from banditjax.devices import Devices, describe
 from banditjax.engine.batch import Batch
-from banditjax.engine.runner import Runner, choose_tile, threads_for
 from banditjax.engine.tiles import Tile
 from banditjax.experiments.grid.plan import Plan
 from banditjax.experiments.grid.record import match_points
 from banditjax.experiments.running.backlog import Goal
-from banditjax.experiments.running.scheduling import FILE_BYTES
+from banditjax.experiments.running.crew import Crew, Outcome, Task
+from banditjax.experiments.running.scheduling import FILE_BYTES, tiles_to_bundle
 from banditjax.experiments.store.writing import earlier_run
 
 _TRIAL_SECONDS = 0.3  # for each program
 _ALL_TRIALS_SECONDS = 20  # after which the other programs are taken to be like those tried
-_STORED_BYTES_A_SECOND = 1.5e8  # roughly, for writing and summarising
+_STORED_BYTES_A_SECOND = 3e8  # roughly, for writing and summarising
 
 
 @dataclass(frozen=True)
@@ -34,49 +34,66 @@ class Forecast:
     seconds: float
 
 
-def forecast(plan: Plan, folder: Path) -> Forecast:
+def forecast(plan: Plan, folder: Path, start_crew: Callable[[], Crew], workers: int) -> Forecast:
+    """Times the crew that would play, of which `workers` are further processes on this machine."""
     earlier = earlier_run(folder)
     points, most = match_points(plan, earlier), len(plan.config.seeds)
     goals = (Goal(point, plan.config, earlier) for point in points)
     left = [most - goal.stored if goal.shortfall() else 0 for goal in goals]
-    resident = psutil.Process().memory_info().rss
+    process = psutil.Process().memory_info().rss + plan.memory
+    began, disk = time.monotonic(), plan.disk_bytes(left)
+    with contextlib.closing(start_crew()) as crew:
+        starting = time.monotonic() - began
+        programs, playing = _playing(plan, left, crew)
+        return Forecast(
+            str(crew),
+            programs,
+            most * sum(point.horizon for point in points),
+            sum(count * point.horizon for count, point in zip(left, points, strict=True)),
+            (1 + workers) * process + 4 * min(disk, FILE_BYTES),
+            disk,
+            starting + playing + disk / _STORED_BYTES_A_SECOND,
+        )
+
+
+def _playing(plan: Plan, left: list[int], crew: Crew) -> tuple[int, float]:
+    """The number of programs, and seconds to compile them and play each point's `left` seeds."""
     trials: dict[Hashable, tuple[float, float]] = {}
-    began, seconds, devices = time.monotonic(), 0.0, plan.devices
+    began, seconds, seed = time.monotonic(), 0.0, plan.config.seeds[0]
     for part in plan.parts:
-        for own, batch in zip(part.members, plan.build(part), strict=True):
+        batches, work, longest = plan.build(part), 0.0, 0.0
+        crew.load(batches)
+        for index, (own, batch) in enumerate(zip(part.members, batches, strict=True)):
             if not (rows := sum(left[point] for point in own)):
                 continue
-            tile = choose_tile(batch, plan.rows(batch), devices)
+            tile = crew.tile(index, plan.rows(batch))
+            flights = -(-rows // (tile.rows * crew.num_devices))
             if (program := (batch.signature, tile)) not in trials:
                 if trials and time.monotonic() > began + _ALL_TRIALS_SECONDS:
                     trials[program] = tuple(np.median(list(trials.values()), axis=0))
                 else:
-                    trials[program] = _try(batch, tile, devices, plan.config.first_seeds(1))
+                    busy = min(crew.slots, flights * len(batches))
+                    trials[program] = _try(crew, busy, index, batch, tile, seed)
                 seconds += trials[program][0]
-            flights = -(-rows // (tile.rows * len(devices)))
-            waves = -(-flights // threads_for(devices))
-            seconds += waves * int(batch.rounds[-1]) * trials[program][1]
-    disk = plan.disk_bytes(left)
-    return Forecast(
-        describe(devices),
-        len(trials),
-        most * sum(point.horizon for point in points),
-        sum(count * point.horizon for count, point in zip(left, points, strict=True)),
-        resident + plan.memory + 4 * min(disk, FILE_BYTES),
-        disk,
-        seconds + disk / _STORED_BYTES_A_SECOND,
-    )
+            each = int(batch.rounds[-1]) * trials[program][1]
+            work, longest = work + flights * each, max(longest, each)
+        seconds += max(work / crew.slots, longest)
+    return len(trials), seconds
 
 
-def _try(batch: Batch, tile: Tile, devices: Devices, seeds: np.ndarray) -> tuple[float, float]:
-    """Seconds to compile, and for a flight to play a round."""
+def _try(
+    crew: Crew, busy: int, index: int, batch: Batch, tile: Tile, seed: int
+) -> tuple[float, float]:
+    """Seconds to compile, and for a flight to play a round while `busy` slots are in use."""
+    width = tile.rows * crew.num_devices
+
+    def play(tiles: int, seconds: float) -> list[Outcome]:
+        rows = np.zeros(tiles * width, int), np.full(tiles * width, seed)
+        futures = [crew.submit(Task(index, tile, (index,), seconds, rows)) for _ in range(busy)]
+        return list(map(crew.result, futures))
+
     began = time.perf_counter()
-    runner = Runner(batch, tile, devices)
-    next(runner.fly(runner.flight([0], seeds.tolist())))  # the first call pays for warming up
-    compiled, rounds = time.perf_counter(), 0
-    while time.perf_counter() < compiled + _TRIAL_SECONDS:
-        for played in runner.fly(runner.flight([0], seeds.tolist())):
-            rounds += played
-            if time.perf_counter() > compiled + _TRIAL_SECONDS:
-                break
-    return compiled - began, (time.perf_counter() - compiled) / rounds
+    warming = play(1, 0)[0]
+    compiling = time.perf_counter() - began
+    timed = play(tiles_to_bundle(warming, width, batch.rounds), _TRIAL_SECONDS)
+    return compiling, width * sum(one.seconds for one in timed) / sum(one.rounds for one in timed)

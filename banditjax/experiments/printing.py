@@ -54,7 +54,7 @@ def dry_run(plan: Plan, forecast: Forecast) -> str:
         ["device", forecast.device],
         ["memory", f"about {_size(forecast.memory_bytes)}"],
         ["disk", f"{most or 'about '}{_size(forecast.disk_bytes)}"],
-        ["time", f"{most or 'about '}{duration} on this machine, without the report"],
+        ["time", f"{most or 'about '}{duration}, without the report"],
     ]
     return "\n".join([*plan.datasets, _aligned(grid, right=(1,)), *more, "", _aligned(facts)])
 

@@ -57,12 +57,11 @@ def sweep(
         rounds = sum(count * point.horizon for count, point in zip(shortfalls, points, strict=True))
         if rounds:
             _check_disk(store.folder, plan.disk_bytes(shortfalls))
-            crew = _crew(plan, device, workers, scheduler, say)
+            crew = open_crew(plan, device, workers, scheduler, say)
             stack.callback(crew.close)
             record = make_record(plan, points, crew.device, earlier)
-            where = "" if isinstance(crew, LocalCrew) else f" workers (threads: {crew.slots})"
             stored, left = sum(goal.stored for goal in goals), sum(shortfalls)
-            say(f"Running on {crew.device}{where}. Seeds stored: {stored:,}; to play: {left:,}")
+            say(f"Running on {crew}. Seeds stored: {stored:,}; to play: {left:,}")
             if record["earlier"]:
                 say("Some stored seeds come from another device or other versions; see run.json")
             store.remove(SUMMARY, DIFFERENCES)  # their presence means that the run is complete
@@ -101,7 +100,7 @@ def make_plan(
     return Plan(checked, devices)
 
 
-def _crew(
+def open_crew(
     plan: Plan,
     device: DeviceChoice,
     workers: int | None,

@@ -53,7 +53,7 @@ class DaskCrew:
                 say(f"Waiting for a worker to join {scheduler}")
                 self._client.wait_for_workers(1)
             found = _result(self._executor.submit(_devices, device))
-            self.device, self.platform, self.num_devices = found
+            self.device, self._platform, self.num_devices = found
             stack.callback(self._unload)
             self._stack = stack.pop_all()
 
@@ -62,6 +62,9 @@ class DaskCrew:
         if time.monotonic() > self._counted[0] + _RECOUNT_SECONDS:  # workers come and go
             self._counted = time.monotonic(), max(1, sum(self._client.nthreads().values()))
         return self._counted[1]
+
+    def __str__(self) -> str:
+        return f"{self.device} workers (threads: {self.slots})"
 
     def load(self, batches: Sequence[Batch]) -> None:
         self._unload()
@@ -72,6 +75,8 @@ class DaskCrew:
             self._client.register_plugin(cargo, name=self._plugin)
 
     def tile(self, batch: int, rows: int) -> Tile:
+        if self._platform != "cpu":  # one tile would take every row, and leave other workers idle
+            rows = -(-rows // self.slots)
         return _result(self._executor.submit(_tile, self._plugin, batch, rows))
 
     def submit(self, task: Task) -> Future[Outcome]:
@@ -102,6 +107,8 @@ def local_cluster(workers: int) -> distributed.LocalCluster:
         dashboard_address=None,
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         memory_limit=0,  # banditjax checks memory itself, and has nothing for Dask to spill
+        # A terminal sends Ctrl-C to every process, and the command stops its workers itself.
+        preload=["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"],
         silence_logs=logging.CRITICAL,
     )
 

@@ -85,10 +85,9 @@ class Player:
 
 
 class Crew(Protocol):
-    """Whatever runs players."""
+    """Whatever runs players. As text, it says where they run."""
 
     device: str
-    platform: str
     num_devices: int  # under each player
     pause_seconds: float
     played: deque[int]  # rounds, as they are reported
@@ -116,11 +115,14 @@ class LocalCrew:
     pause_seconds = 15.0
 
     def __init__(self, devices: Devices) -> None:
-        self.device, self.platform = describe(devices), devices[0].platform
+        self.device = describe(devices)
         self.num_devices, self.slots = len(devices), threads_for(devices)
         self.played: deque[int] = deque()
         self._player = Player([], devices)
         self._pool = ThreadPoolExecutor(self.slots)
+
+    def __str__(self) -> str:
+        return self.device
 
     def load(self, batches: Sequence[Batch]) -> None:
         self._player = Player(batches, self._player.devices, self.played.append)

@@ -100,10 +100,8 @@ class Scheduler:
         return idle or len(self._lanes) < min(slots, _MOST_OPEN)
 
     def _open(self, index: int, batch: Batch, goals: list[Goal]) -> None:
-        crew, rows = self._crew, self._plan.rows(batch)
-        if crew.platform != "cpu":  # one tile would take every row, and leave other workers idle
-            rows = -(-rows // crew.slots)
-        tile = crew.tile(index, rows)
+        crew = self._crew
+        tile = crew.tile(index, self._plan.rows(batch))
         specs = [goal.point.spec for goal in goals]
         program = digest([program_version(), crew.device, tile, specs, batch.signature.swept])
         backlog = Backlog(goals, self._saved.pop(program, []))
@@ -140,9 +138,7 @@ class Scheduler:
             else:
                 lane.latest[_first_row(flight)] = flight
                 lane.backlog.paused.append(flight)
-        tiles_a_second = outcome.rounds / (lane.width * int(lane.rounds[-1]) * outcome.seconds)
-        fitting = _TASK_BYTES // (CELL_BYTES * lane.width * len(lane.rounds))
-        lane.bundle = max(1, min(int(tiles_a_second * _TASK_SECONDS), fitting))
+        lane.bundle = tiles_to_bundle(outcome, lane.width, lane.rounds)
 
     def _keep(self, lane: _Lane, flight: Flight) -> None:
         edges = [0, *np.flatnonzero(np.diff(flight.jobs)) + 1, len(flight.jobs)]
@@ -167,6 +163,13 @@ class Scheduler:
         else:
             self._store.remove(PAUSED)
         self._saved_at = time.monotonic()
+
+
+def tiles_to_bundle(outcome: Outcome, width: int, rounds: np.ndarray) -> int:
+    """How many tiles of `width` rows make a task, at the speed of an earlier one."""
+    tiles_a_second = outcome.rounds / (width * int(rounds[-1]) * outcome.seconds)
+    fitting = _TASK_BYTES // (CELL_BYTES * width * len(rounds))
+    return max(1, min(int(tiles_a_second * _TASK_SECONDS), fitting))
 
 
 def _first_row(flight: Flight) -> tuple[int, int]:
