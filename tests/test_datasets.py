@@ -165,6 +165,37 @@ def test_parquet_and_frames(tmp_path):
         dataset(frame, [0, 1])
 
 
+@pytest.mark.parametrize(
+    ("name", "index"),
+    [
+        ("sample", range(1, 61)),
+        ("sample", range(0, 600, 10)),
+        ("sample", np.random.default_rng(0).permutation(60)),
+        ("PassengerId", [907, 12, 455, 3]),
+        ("customer_id", [907, 12, 455, 3]),
+        ("Unnamed: 0", [0, 1, 0, 1]),
+    ],
+)
+def test_a_saved_index_is_no_feature_unless_kept(load, name, index):
+    rows = np.arange(len(index))
+    frame = pd.DataFrame({"paid": rows * 1000 % 997, "kind": rows % 2}, pd.Index(index, name=name))
+    data = load(frame.to_csv())
+    assert [column.name for column in data.columns] == ["paid"]
+    assert f"{name!r} left out as an identifier" in data.describe()
+    assert load(frame.to_csv(), keep=name).columns[0].values.tolist() == list(index)
+
+
+def test_a_frames_index_is_no_feature_but_may_be_the_label(tmp_path):
+    frame = pd.DataFrame({"town": list("aabb"), "x": [1, 2, 3, 4], "y": [0, 1, 0, 1]})
+    frame.set_index(["town", "y"]).to_parquet(path := tmp_path / "a.parquet")
+    for source in path, frame.set_index(["town", "y"]):
+        assert [column.name for column in dataset(source, "y").columns] == ["x"]
+        assert [column.name for column in dataset(source, "y", keep="town").columns] == [
+            "x",
+            "town",
+        ]
+
+
 def test_libsvm(load):
     data = load("\ufeff+1 1:0.5 3:1\r\n-1 3:2 # remark\r\n\r\n+1 900000:4\r\n", None)
     assert (data.action_names, data.labels.tolist()) == (("-1", "1"), [1, 0, 1])

@@ -45,7 +45,7 @@ def test_a_label_absent_from_the_fit_shifts_no_action():
     data = dataset(labels[:, None], labels)
     data = replace(data, fit_rows=np.flatnonzero(labels >= 298), rows=np.array([5960, 5999]))
     policies = trees(data, 10)
-    assert policies.dtype == np.int16
+    assert policies.dtype == np.uint16
     assert [298, 299] in policies.tolist()
     assert policies.min() == 298
     assert (tree_models(data, 3)[:, :, :298] == 1).all()

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from banditjax.experiments.data import files
-from banditjax.experiments.data.tables import read_array
+from banditjax.experiments.data.arrays import read_array
 
 MEANS = [[0.5, 0.25, -0.125], [0.75, 0.1, 0.3]]
 
@@ -34,6 +34,7 @@ def write(tmp_path):
         "# a,b,c\n0.5,0.25,-0.125\n0.75,0.1,0.3\n",
         pd.DataFrame(MEANS).to_csv(),
         pd.DataFrame(MEANS).to_csv(index=False),
+        ",Unnamed: 0,a,b,c\n0,0,0.5,0.25,-0.125\n1,1,0.75,0.1,0.3\n",
     ],
 )
 def test_every_form_gives_the_same_table(write, text):
@@ -47,7 +48,7 @@ def test_one_row_or_column_is_a_vector(write, text):
 
 def test_only_whole_numbers_written_as_such_are_integers(write):
     assert read_array(write("2,0,1\n1,1,0\n")).dtype == np.int64
-    assert read_array(write("0\n1\n0\n")).tolist() == [0, 1, 0]
+    assert read_array(write("1\n0\n")).dtype == np.int64
     assert read_array(write("1.0,0.0\n0.0,1.0\n")).dtype == np.float64
 
 
@@ -57,6 +58,35 @@ def test_a_first_row_that_counts_may_be_a_header(write):
         read_array(path)
     assert read_array(path, header=False).tolist() == [[0, 1, 2], [2, 2, 0]]
     assert read_array(path, header=True).tolist() == [2, 2, 0]
+
+
+def test_a_zero_above_one_column_may_be_a_header(write):
+    path = write(pd.Series([2, 1]).to_csv(index=False))
+    with pytest.raises(ValueError, match=r"row 1: 0 may be a header, as pandas writes"):
+        read_array(path)
+    assert read_array(path, header=False).tolist() == [0, 2, 1]
+    assert read_array(path, header=True).tolist() == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "one", "two"),
+    [
+        ("0,5\n0,25\n", [0.5, 0.25], [[0, 5], [0, 25]]),
+        ("1,0\n0,1\n", [1, 0.1], [[1, 0], [0, 1]]),
+        ("-0,5\n2,5e1\n", [-0.5, 25], [[0, 5], [2, 50]]),
+        ("0,5", [0.5], [0, 5]),
+    ],
+)
+def test_a_lone_comma_may_be_decimal(write, text, one, two):
+    with pytest.raises(ValueError, match=r"row 1: .* or one with a decimal comma"):
+        read_array(write(text))
+    assert read_array(write(text), separator=";").tolist() == one
+    assert read_array(write(text), separator=",").tolist() == two
+
+
+@pytest.mark.parametrize("text", ["1,0\n1,1\n", "a,b\n0,5\n0,2\n", "1;5\n0;2\n", "1,-1\n0,1\n"])
+def test_two_columns_that_cannot_be_one_need_no_option(write, text):
+    assert read_array(write(text)).shape == (2, 2)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from banditjax import checks, limits
 from banditjax.cores import on_all_cores
@@ -24,7 +25,7 @@ def trees(
     _check_fitting_rows(data)
     num_policies = checks.integer("num_policies", num_policies)
     shape = (num_policies, len(data.rows))
-    policies = _allocate("num_policies", shape, _action_dtype(data.num_actions))
+    policies = _allocate("num_policies", shape, np.min_scalar_type(data.num_actions - 1))
     _grow(data, policies, lambda shares: shares.argmax(axis=1), max_depth, max_rows, 1, seed)
     return policies
 
@@ -54,7 +55,8 @@ def one_feature_rules(data: Dataset, *, bins: int = 10) -> np.ndarray:
     bins = checks.integer("bins", bins)
     labels, num_actions = data.fit_labels, data.num_actions
     overall = np.bincount(labels, minlength=num_actions) / (len(labels) + 1)  # < 1: breaks ties
-    policies = _allocate("data", (len(data.columns), len(data.rows)), _action_dtype(num_actions))
+    shape = (len(data.columns), len(data.rows))
+    policies = _allocate("data", shape, np.min_scalar_type(num_actions - 1))
     for policy, column in zip(policies, data.columns, strict=True):
         groups = column.values
         if column.categories is None:
@@ -105,7 +107,7 @@ def from_estimators(
     if probabilities:
         policies = _allocate("estimators", (*shape, len(index)), np.float32)
     else:
-        policies = _allocate("estimators", shape, _action_dtype(len(index)))
+        policies = _allocate("estimators", shape, np.min_scalar_type(len(index) - 1))
     for i, estimator in enumerate(estimators):
         output = (estimator.predict_proba if probabilities else estimator.predict)(features)
         expected = (num_contexts, len(estimator.classes_)) if probabilities else (num_contexts,)
@@ -189,11 +191,7 @@ def _class_name(value: Any) -> str:
     return str(value).strip()
 
 
-def _action_dtype(num_actions: int) -> type:
-    return np.uint8 if num_actions <= 2**8 else np.int16 if num_actions <= 2**15 else np.int32
-
-
-def _allocate(argument: str, shape: tuple[int, ...], dtype: type) -> np.ndarray:
+def _allocate(argument: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     limits.require_table(math.prod(shape), np.dtype(dtype).itemsize, f"{argument}: a table {shape}")
     return np.zeros(shape, dtype)
 

@@ -1,7 +1,7 @@
 """A table as read, and what its cells mean: a number, a category or a missing value."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -29,7 +29,7 @@ class Table:
     columns: Sequence[pa.ChunkedArray]
     row_numbers: np.ndarray  # [row]: as a spreadsheet shows them, for messages
     notes: Sequence[str] = ()
-    has_row_names: bool = False  # pandas and R write them first, under a blank in the header
+    index: Collection[int] = ()  # the columns that pandas or R wrote as names of the rows
     separator: str | None = None
 
     def name(self, column: int) -> str:

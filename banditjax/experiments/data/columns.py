@@ -1,5 +1,6 @@
 """A table's columns as labels and features, with a note on whatever is not used as written."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -18,8 +19,12 @@ from banditjax.experiments.data.cells import (
     without_missing,
 )
 from banditjax.labelled import MAX_INDICATORS, Column
+from banditjax.limits import MAX_ACTIONS
 
-MAX_ACTIONS = 2**15 - 1  # so that a deterministic policy fits in int16
+_FEW_ROWS = 50  # up to this many, values may well be distinct by chance
+_IDENTIFIER_NAME = re.compile(
+    r"(?i:index|idx|level_0|row([ _.]?(num|number|no))?|(.*[ _.])?id)|.*[a-z]I[dD]"
+)
 
 
 class Interpreter:
@@ -83,26 +88,24 @@ class Interpreter:
             )
         return codes.astype(np.int32), tuple(names)
 
-    def feature(self, j: int) -> Column | None:
-        """The column, or None if it is left out."""
+    def feature(self, j: int, keep: bool) -> Column | None:
+        """The column, or None if it is left out. With `keep`, it is not taken for an identifier."""
         name, cells = self.table.name(j), self.cells[j]
-        if j == 0 and self.table.has_row_names and j not in self.text:
-            self.notes.append("the first column left out: with no name, it is taken for row names")
-            return None
+        if j in self.table.index and not keep:
+            return self._leave_out(j, "it names the rows")
         numbers = self._numbers(j)
         absent = int((~self._present(j, numbers)).sum())
         if absent == len(cells):
             self.notes.append(f"column {name!r} left out: it has no values")
             return None
         if numbers is not None:
+            in_array = not (self.table.names[j] or self.table.separator)  # which has no index
+            if not (keep or in_array) and _number_the_rows(name, numbers, first=j == 0):
+                return self._leave_out(j, "it numbers the rows")
             return Column(name, numbers)
         distinct = pc.count_distinct(cells).as_py()
-        if j not in self.text and _are_identifiers(distinct, len(cells) - absent):
-            self.notes.append(
-                f"column {name!r} left out as an identifier ({distinct:,} distinct values); "
-                "list it in `text` to keep it"
-            )
-            return None
+        if not keep and j not in self.text and _are_identifiers(distinct, len(cells) - absent):
+            return self._leave_out(j, f"{distinct:,} distinct values")
         codes, categories = categorise(cells)
         if twins := self._twins(j, codes, categories):
             self.notes.append(f"{twins}; both are kept")
@@ -114,6 +117,13 @@ class Interpreter:
         order = np.argsort(-np.bincount(codes), kind="stable")
         rank = np.argsort(order).astype(np.int32)
         return Column(name, rank[codes], tuple(categories[i] for i in order))
+
+    def _leave_out(self, j: int, reason: str) -> Column | None:
+        self.notes.append(
+            f"column {self.table.name(j)!r} left out as an identifier ({reason}); "
+            "list it in `keep` to use it"
+        )
+        return None
 
     def _clean(self, j: int, missing: Sequence[str], literal: bool) -> pa.ChunkedArray:
         """Stored numbers as they are; all else as trimmed text, null where missing."""
@@ -187,4 +197,18 @@ class Interpreter:
 
 
 def _are_identifiers(distinct: int, rows: int) -> bool:
-    return distinct > max(50, rows / 2)
+    return distinct > max(_FEW_ROWS, rows / 2)
+
+
+def _number_the_rows(name: str, numbers: np.ndarray, first: bool) -> bool:
+    """Whether they are distinct whole numbers that leave no gap, or are named as an id.
+
+    A saved index comes first, and still rises after rows were filtered out. In a table sorted by
+    class, such a feature would give the label away.
+    """
+    span = float(numbers.max()) - float(numbers.min())
+    if not span >= len(numbers) - 1 or (numbers != np.floor(numbers)).any():
+        return False
+    running = span == len(numbers) - 1 or (first and (numbers[1:] > numbers[:-1]).all())
+    suspect = _IDENTIFIER_NAME.fullmatch(name) or (running and len(numbers) > _FEW_ROWS)
+    return bool(suspect) and len(np.unique(numbers)) == len(numbers)

@@ -24,6 +24,7 @@ def dataset(
     fit_on_all: bool = False,
     seed: int = 0,
     ignore: Sequence[str | int] = (),
+    keep: Sequence[str | int] = (),
     text: Sequence[str | int] = (),
     missing: Sequence[str | float] = (),
     drop_unlabelled: bool = False,
@@ -43,6 +44,7 @@ def dataset(
         fit_on_all: instead, fit on every row and simulate every row.
         seed: chooses the rows for fitting.
         ignore: columns to leave out.
+        keep: columns to use, though they look like an index or an identifier.
         text: columns to take as categories, as written, though they look like numbers.
         missing: further markers of a missing value, such as "-" or -999.
         drop_unlabelled: leave out rows whose label is missing, rather than refuse them.
@@ -73,13 +75,14 @@ def dataset(
     table, target = _read(file, label, header, skip, separator, encoding)
     ignored = {table.find(column, "ignore") for column in _several(ignore)}
     as_text = {table.find(column, "text") for column in _several(text)}
+    kept = as_text | {table.find(column, "keep") for column in _several(keep)}
     markers = [str(marker) for marker in _several(missing)]
     wanted = [j for j in range(len(table.columns)) if j != target and j not in ignored]
     reader = Interpreter(table, [target, *wanted], as_text, markers, decimal)
     if drop_unlabelled:
         reader.drop_rows_without(target)
     labels, action_names = reader.labels(target)
-    columns = tuple(column for j in wanted if (column := reader.feature(j)) is not None)
+    columns = tuple(filter(None, (reader.feature(j, j in kept) for j in wanted)))
     if not columns:
         raise ValueError(f"{table.source}: no feature is left. {'; '.join(reader.notes)}")
 

@@ -22,6 +22,7 @@ _READ = (
 )
 # DuckDB skips a blank line uncounted. A lone "" is no blank line, but pandas' missing value.
 _EMPTY_LINES = {"\n": " \n", '""\n': "NA\n"}
+_REREAD_INDEX = re.compile(r"Unnamed: 0(\.\d+)*")  # what pandas calls a blank first name
 _VOTERS = 100  # so many columns at each end decide whether there is a header
 _COMMA_IN_NUMBER = re.compile(r"(?<=[;\t])[-+\d. ]+,\d+(?=[;\t\n])|^[-+\d. ]+,\d+(?=[;\t])")
 
@@ -84,8 +85,9 @@ def read_delimited(
     if not header:
         notes.append("no header: columns are named by position, from 0")
     body = [column[int(header) :] for column in columns]
-    has_row_names = header and not names[0]
-    return Table(str(path), names, body, numbers[start + header :], notes, has_row_names, separator)
+    index = [j for j, name in enumerate(names) if _REREAD_INDEX.fullmatch(name)]
+    index += [0] if header and not names[0] else []
+    return Table(str(path), names, body, numbers[start + header :], notes, index, separator)
 
 
 def _read_cells(
@@ -135,7 +137,6 @@ def _read_cells(
 def _has_header(columns: list[pa.ChunkedArray], where: str) -> bool:
     """Whether the first row holds names. Every column with an opinion must agree."""
     first = [column[0].as_py() for column in columns]
-    doubt = "may be a header or a row of data; name the columns in words, or set `header`"
     if len(columns[0]) == 1:
         return not any(number_like(column).any() for column in columns)
 
@@ -144,11 +145,12 @@ def _has_header(columns: list[pa.ChunkedArray], where: str) -> bool:
     if first[0] == "" and first[1:] == counting[:-1] and columns[0][1].as_py():
         return True
     if first == counting:
-        fractions = any(pc.any(pc.match_substring(c, ".")).as_py() for c in columns)
-        if fractions and len(first) > 2:
+        if len(first) > 2 and any(pc.any(pc.match_substring(c, ".")).as_py() for c in columns):
             return True
-        if fractions or len(first) > 1:
-            raise ValueError(f"{where}: {', '.join(first[:5])} {doubt}")
+        raise ValueError(
+            f"{where}: {', '.join(first[:5])} may be a header, as pandas writes above unnamed "
+            "columns, or a row of data; name the columns in words, or set `header`"
+        )
 
     name: list[int] = []
     value: list[int] = []
@@ -172,5 +174,6 @@ def _has_header(columns: list[pa.ChunkedArray], where: str) -> bool:
         return False
     j = (name + stranger + [0])[0]
     raise ValueError(
-        f"{where}, column {j}: {first[j]!r} is unlike the values below, so the row {doubt}"
+        f"{where}, column {j}: {first[j]!r} is unlike the values below, so the row may be a "
+        "header or a row of data; name the columns in words, or set `header`"
     )

@@ -1,74 +1,14 @@
-"""Tables from Parquet, libsvm and memory, and arrays from CSV, .npy and .npz."""
+"""Tables from Parquet, libsvm and memory."""
 
 import io
-import os
-import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from banditjax.experiments.data.cells import Table, decimal_mark, parse_numbers, without_missing
-from banditjax.experiments.data.files import check_shape, check_size, existing_file, open_text
-
-
-def read_array(
-    path: str | os.PathLike[str],
-    *,
-    header: bool | None = None,
-    separator: str | None = None,
-    encoding: str | None = None,
-) -> np.ndarray:
-    """A loss, reward, mean or policy table from a CSV, .npy or .npz file.
-
-    A CSV of one row or one column gives a vector, and one written in whole numbers gives integers.
-    """
-    path = existing_file(path)
-    if path.suffix.lower() in (".npy", ".npz"):
-        return _read_numpy(path)
-    from banditjax.experiments.data.delimited import read_delimited
-
-    table = read_delimited(path, header=header, separator=separator, encoding=encoding)
-    height = len(table.row_numbers)
-    if not height:
-        raise ValueError(f"{path}: there is a header but no row of numbers")
-    first = int(table.has_row_names)
-    cells = pa.chunked_array([chunk for c in table.columns[first:] for chunk in c.chunks])
-    decimal = decimal_mark([cells])
-    values = parse_numbers(without_missing(cells), decimal)
-    if not np.isfinite(values).all():
-        bad = int(np.argmin(np.isfinite(values)))
-        raise ValueError(
-            f"{table.where(bad % height, first + bad // height)}: {cells[bad].as_py()!r} is not "
-            f"a finite number like 1234{decimal}5 (fields are split at commas, semicolons or tabs)"
-        )
-    if not pc.any(pc.match_substring_regex(cells, r"[.,eE]|\d{16}")).as_py():
-        values = values.astype(np.int64)
-    values = values.reshape(-1, height).T.copy()
-    return values.ravel() if 1 in values.shape else values
-
-
-def _read_numpy(path: Path) -> np.ndarray:
-    try:
-        # Mapped, so that a header promising more than the file holds allocates nothing.
-        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
-        if isinstance(loaded, np.lib.npyio.NpzFile):
-            with loaded as archive:
-                if len(archive.files) != 1:
-                    raise ValueError(f"it must hold exactly one array, but has {archive.files}")
-                with zipfile.ZipFile(path) as packed:
-                    check_size(path, packed.infolist()[0].file_size)
-                loaded = archive[archive.files[0]]
-        array = np.array(loaded) if isinstance(loaded, np.memmap) else np.asarray(loaded)
-    except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile) as error:
-        pickled = "pickle" in str(error) or "Python objects" in str(error)
-        cause = "it is not a plain NumPy array, and nothing is unpickled" if pickled else error
-        raise ValueError(f"cannot read {path}: {cause}") from None
-    if array.dtype.kind not in "biuf":
-        raise ValueError(f"{path}: expected real numbers, found {array.dtype}")
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
+from banditjax.experiments.data.cells import Table
+from banditjax.experiments.data.files import check_shape, open_text
 
 
 def read_parquet(path: Path) -> Table:
@@ -121,8 +61,9 @@ def from_memory(data: Any) -> Table:
 
 
 def _from_arrow(table: pa.Table, source: str) -> Table:
-    # An unnamed index that pandas saved only numbers the rows. A named one is a column.
     stored = (table.schema.pandas_metadata or {}).get("index_columns", [])
-    index = [name for name in stored if str(name).startswith("__index_level_")]
-    table = table.drop_columns(index)
-    return Table(source, table.column_names, table.columns, np.arange(1, len(table) + 1))
+    # An unnamed index only numbers the rows. A named one may be asked for, as the label for one.
+    table = table.drop_columns([name for name in stored if str(name).startswith("__index_level_")])
+    index = [j for j, name in enumerate(table.column_names) if name in stored]
+    rows = np.arange(1, len(table) + 1)
+    return Table(source, table.column_names, table.columns, rows, index=index)

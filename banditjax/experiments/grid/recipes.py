@@ -6,6 +6,7 @@ import inspect
 import itertools
 import math
 import os
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +17,7 @@ import numpy as np
 
 import banditjax as bj
 from banditjax import checks, learners
-from banditjax.experiments.data.tables import read_array
+from banditjax.experiments.data.arrays import read_array
 from banditjax.experiments.grid.identity import canonical, describe, plain
 from banditjax.experiments.grid.inputs import Inputs, blaming
 from banditjax.limits import MAX_POINTS
@@ -257,4 +258,11 @@ def _array_file(
     if not isinstance(file, Path):
         raise ValueError(f"file must be a path, not {file!r:.60}")
     header = None if header is None else checks.flag("header", header)
-    return read_array(file, header=header, separator=separator, encoding=encoding)
+    try:
+        return read_array(file, header=header, separator=separator, encoding=encoding)
+    except ValueError as error:
+        if not re.search("set `?(header|separator|encoding)", str(error)):
+            raise
+        raise ValueError(
+            f'{error}. Options go in a table: {{ file = "{file.name}", ... }}'
+        ) from None
