@@ -1,9 +1,10 @@
 """Puts a report's files in place, and touches no file that banditjax did not write."""
 
-import os
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
+
+from banditjax.experiments.store.atomic import whole_file
 
 FIGURES = "figures"
 _SUFFIXES = ".html", ".pdf", ".png", ".tex"
@@ -28,7 +29,9 @@ def publish(folder: Path, files: Mapping[Path, bytes]) -> None:
         )
     figures.mkdir(exist_ok=True)
     for path, content in files.items():
-        _write_whole(path, content)
+        # Reports take no lock, so each has drafts of its own.
+        with whole_file(path, path.with_name(f".{uuid.uuid4().hex}.tmp")) as stream:
+            stream.write(content)
     for path in figures.iterdir():
         if path not in files and _ours(path):
             path.unlink(missing_ok=True)
@@ -42,15 +45,3 @@ def _ours(path: Path) -> bool:
         head = stream.read(_ENDS)
         stream.seek(max(0, path.stat().st_size - _ENDS))
         return marker(path.name).encode(errors="replace") in head + stream.read()
-
-
-def _write_whole(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as stream:
-            stream.write(content)
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -12,8 +12,9 @@ import numpy as np
 from banditjax.engine.setting import Job, Setting
 from banditjax.envs import classification
 from banditjax.envs.base import Environment
+from banditjax.experiments.grid.blame import blaming
 from banditjax.experiments.grid.identity import describe, digest, hashed, is_users
-from banditjax.experiments.grid.inputs import Inputs, blaming
+from banditjax.experiments.grid.inputs import Inputs
 from banditjax.experiments.grid.recipes import Recipe
 from banditjax.labelled import Dataset
 from banditjax.learners.base import Rule

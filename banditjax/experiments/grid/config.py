@@ -14,10 +14,12 @@ import numpy as np
 from banditjax import checks
 from banditjax.engine.setting import check_seeds
 from banditjax.experiments.data.files import existing_file
+from banditjax.experiments.grid.blame import blaming
 from banditjax.experiments.grid.building import Builder, top_table
+from banditjax.experiments.grid.expanding import Expander, check_grid_size
 from banditjax.experiments.grid.identity import as_json
-from banditjax.experiments.grid.inputs import Inputs, blaming
-from banditjax.experiments.grid.recipes import Expander, Recipe, check_grid_size
+from banditjax.experiments.grid.inputs import Inputs
+from banditjax.experiments.grid.recipes import Recipe
 
 Source = Mapping[str, Any] | str | os.PathLike[str]
 _TOP = "top table"

@@ -7,37 +7,14 @@ import inspect
 import modulefinder
 import os
 import sys
-import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from banditjax.experiments.data.files import existing_file
-from banditjax.experiments.grid.identity import digest, file_digest, hashed, is_library
+from banditjax.experiments.grid.identity import digest, file_digest, hashed
 
 _imported: dict[str, dict[str, str]] = {}  # for each module beside a config: its sources' hashes
-
-
-class ConfigError(ValueError):
-    """Bad input, in a message that already says where it is."""
-
-
-@contextlib.contextmanager
-def blaming(place: str) -> Iterator[None]:
-    """Turns whatever a config's values or code raise into a ConfigError that names `place`."""
-    try:
-        yield
-    except ConfigError:
-        raise
-    except Exception as error:
-        message = str(error) if isinstance(error, ValueError) else _with_origin(error)
-        raise ConfigError(f"{place}: {message}") from error
-
-
-def _with_origin(error: Exception) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = [f" ({f.filename}, line {f.lineno})" for f in frames if not is_library(f.filename)]
-    return f"{type(error).__name__}: {error}" + "".join(lines[-1:])
 
 
 class Inputs:

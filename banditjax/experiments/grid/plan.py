@@ -10,10 +10,10 @@ from banditjax.devices import Devices
 from banditjax.engine.batch import Batch, batches
 from banditjax.engine.runner import choose_tile, threads_for, working_memory
 from banditjax.engine.setting import Job
+from banditjax.experiments.grid.blame import ConfigError, blaming
 from banditjax.experiments.grid.building import Builder
 from banditjax.experiments.grid.config import Cell, Config
 from banditjax.experiments.grid.identity import as_json, canonical
-from banditjax.experiments.grid.inputs import ConfigError, blaming
 from banditjax.experiments.store.curves import CELL_BYTES
 from banditjax.experiments.store.reading import Point
 

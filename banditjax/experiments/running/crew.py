@@ -15,7 +15,7 @@ from banditjax.devices import Devices, describe
 from banditjax.engine.batch import Batch
 from banditjax.engine.runner import Flight, Runner, choose_tile, threads_for
 from banditjax.engine.tiles import Tile
-from banditjax.experiments.grid.inputs import blaming
+from banditjax.experiments.grid.blame import blaming
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Per-seed curves as Parquet files.
 
-A file holds a section for each of some grid points, sorted by round. A row group
-holds a few whole checkpoints of one section, so a summary reads every seed of those checkpoints
-and nothing else. The footer lists the sections.
+A file holds a section for each of some grid points, sorted by round. A row group holds a few whole
+checkpoints of one section, so a summary reads every seed of those checkpoints and nothing else. The
+footer lists the sections.
 """
 
 import json

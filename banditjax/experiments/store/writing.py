@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 import filelock
 import numpy as np
 
+from banditjax.experiments.store.atomic import whole_file
 from banditjax.experiments.store.curves import Curves, write_curves
 from banditjax.experiments.store.reading import (
     CURVES,
@@ -68,22 +69,16 @@ class Store:
 
     @contextlib.contextmanager
     def writing(self, name: str) -> Iterator[BinaryIO]:
-        """The file takes its name only when it is whole, and on the disk."""
-        target, unfinished = self.folder / name, self.folder / _UNFINISHED
+        target = self.folder / name
         try:
-            with unfinished.open("wb") as stream:
+            # One draft will do under the lock, and the next run reuses one that a kill leaves.
+            with whole_file(target, self.folder / _UNFINISHED) as stream:
                 yield stream
-                stream.flush()
-                os.fsync(stream.fileno())
-            target.parent.mkdir(exist_ok=True)
-            unfinished.replace(target)
         except OSError as error:
             raise OSError(
                 f"cannot write {target}: {error.strerror or error}. What was saved before is "
                 "safe, and the same run goes on from there"
             ) from error
-        finally:
-            unfinished.unlink(missing_ok=True)
 
     def write_record(self, record: dict[str, Any]) -> None:
         with self.writing(RECORD) as stream:
