@@ -111,6 +111,13 @@ def test_bad_input_gets_one_line(capsys, arguments, message):
     assert message in line
 
 
+def test_an_ambiguous_array_says_where_its_option_goes(config, capsys):
+    config.with_name("means.csv").write_text("0,5\n0,25\n")
+    config.write_text(SMALL.replace("[0.3, 0.5, 0.7]", '"means.csv"'))
+    assert main(["run", str(config)]) == 1
+    assert '";" for one. Options go in a table: { file = "means.csv"' in capsys.readouterr().err
+
+
 def test_ctrl_c_stops_at_once_and_says_how_to_go_on(config, tmp_path):
     config.write_text(SMALL.replace("seeds = 45", "seeds = 4500"))
     with start_slowly("run", config, "--out", tmp_path / "out") as process:

@@ -41,9 +41,12 @@ def read_array(
     values = parse_numbers(cells, decimal)
     if not np.isfinite(values).all():
         bad = int(np.argmin(np.isfinite(values)))
+        on_top = bad % height == 0 and not table.names[kept[0]]
         raise ValueError(
             f"{table.where(bad % height, kept[bad // height])}: {cells[bad].as_py()!r} is not "
             f"a finite number like 1234{decimal}5 (fields are split at commas, semicolons or tabs)"
+            + "; set `header` if this row holds names"
+            * on_top
         )
     if (values == np.floor(values)).all() and _all_match(cells, r"[^.,eE]{1,15}"):
         values = values.astype(np.int64)

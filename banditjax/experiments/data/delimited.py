@@ -23,6 +23,8 @@ _READ = (
 # DuckDB skips a blank line uncounted. A lone "" is no blank line, but pandas' missing value.
 _EMPTY_LINES = {"\n": " \n", '""\n': "NA\n"}
 _REREAD_INDEX = re.compile(r"Unnamed: 0(\.\d+)*")  # what pandas calls a blank first name
+_NUMBER_IN_WORDS = re.compile(r"^\d|\s[-+]?[\d.,]*\d$")
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _VOTERS = 100  # so many columns at each end decide whether there is a header
 _COMMA_IN_NUMBER = re.compile(r"(?<=[;\t])[-+\d. ]+,\d+(?=[;\t\n])|^[-+\d. ]+,\d+(?=[;\t])")
 
@@ -160,8 +162,8 @@ def _has_header(columns: list[pa.ChunkedArray], where: str) -> bool:
             continue
         if without_missing(column[:1]).null_count:
             continue
-        mistyped = len(columns) == 1 and first[j][0].isdigit()  # no other column could object
-        is_number = mistyped or number_like(column[:1])[0]
+        mistyped = len(columns) == 1 and _NUMBER_IN_WORDS.search(first[j])  # no other can object
+        is_number = mistyped or _SPREADSHEET_ERROR.fullmatch(first[j]) or number_like(column[:1])[0]
         if mostly_numbers(without_missing(column[1:1000])):
             (value if is_number else name).append(j)
         elif pc.index(column[1:], first[j]).as_py() >= 0:
