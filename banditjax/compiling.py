@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
 
 for_cpu = jax.make_user_context(False)  # its `.value` is true while tracing for a CPU
+alone = jax.make_user_context(False)  # and this one's for a CPU seed that has its tile to itself
 
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,

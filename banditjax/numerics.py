@@ -16,6 +16,7 @@ from banditjax.compiling import for_cpu
 T = TypeVar("T")
 
 RADIX = 16  # the longest loop that XLA's CPU compiler unrolls, and the widest float32 vector
+VECTORISED = 64  # LLVM unrolls a shorter loop, and then leaves it scalar
 
 # A minimax fit of (2^x - 1) / x on [-1/2, 1/2], highest power first; 2^x is off by under 1e-7.
 _EXP2_SERIES = (0.00132647273, 0.00967151299, 0.0555073358, 0.240222424, 0.693147004)
@@ -68,7 +69,10 @@ def stored_once(x: Array) -> Array:
         return lax.optimization_barrier(x)
     # Older compilers drop the barrier too early, but never copy a reduction.
     first = np.array([True, False]).reshape((2,) + (1,) * x.ndim)
-    return jnp.where(first, x[None], jnp.zeros((), x.dtype)).sum(0, dtype=x.dtype)
+    zero = -np.zeros((), x.dtype) if x.dtype.kind == "f" else np.zeros((), x.dtype)
+    # Adding −0 changes no float, so it compiles to nothing.
+    add = jnp.logical_or if x.dtype == bool else jnp.add
+    return lax.reduce(jnp.where(first, x[None], zero), zero, lambda a, b: add(a, b), (0,))
 
 
 def take(table: ArrayLike, index: ArrayLike, axis: int = 0) -> Array:
@@ -140,6 +144,16 @@ def least(values: Array) -> Array:
         starts = (min(start, size - width) for start in range(0, size, width))
         values = once(functools.reduce(lesser, (values[start : start + width] for start in starts)))
     return once(functools.reduce(lesser, (values[index] for index in range(size))))
+
+
+def running_sums(terms: Array) -> Array:
+    """The cumulative sums of at most VECTORISED terms: pairwise, and in vector code."""
+    sums = once(jnp.pad(terms, (VECTORISED, VECTORISED - len(terms))))
+    for shifts in (32, 16), (8, 4), (2, 1):
+        for shift in shifts:
+            sums = sums[shift:] + sums[:-shift]
+        sums = once(sums)
+    return sums[1 : 1 + len(terms)]
 
 
 def keep_rows(values: Array, keep: Array) -> Array:

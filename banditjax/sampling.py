@@ -1,5 +1,6 @@
 """Exact draws: an entry of weight zero is never picked, on any device."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,8 +10,9 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from banditjax.branching import shortcut
 from banditjax.numerics import RADIX, lanes, least, once, padded, take
-from banditjax.randomness import threefry, to_uniform
+from banditjax.randomness import Stream, threefry, to_uniform
 from banditjax.rounds import Round
 
 
@@ -48,7 +50,7 @@ def draw(weights: Array, round: Round) -> tuple[Array, Array]:
 def in_proportion(weights: Array, round: Round) -> Choice:
     """`sample`, for weights that cannot be negative. The memo holds all the probabilities."""
     action, total = draw(weights, round)
-    return Choice(action, lambda action: take(weights, action) / total, memo=weights / total)
+    return Choice(action, lambda action: take(weights, action) / total, weights * once(1 / total))
 
 
 def sample(weights: Array, round: Round) -> Choice:
@@ -65,14 +67,44 @@ def lowest(scores: Array, round: Round) -> Choice:
     """Plays the action with the lowest score, breaking ties at random."""
     scores = once(scores)
     best = least(scores)
-    return sample(jnp.where(scores > best, 0, jnp.where(scores == best, 1.0, jnp.nan)), round)
+    leaders = jnp.where(scores > best, 0, jnp.where(scores == best, jnp.float32(1), jnp.nan))
+    return in_proportion(once(leaders), round)
+
+
+def likely_lowest(scores: Array, guess: Array, round: Round) -> Choice:
+    """`lowest`, in one pass where `guess` is right."""
+    unrivalled = _count(~(scores > take(scores, guess))) == 1
+    action = shortcut(unrivalled, lambda: guess, lambda: lowest(scores, round).action)
+    return lowest(scores, _without_words(round))._replace(action=action)
 
 
 def or_uniform(choice: Choice, share: ArrayLike, round: Round) -> Choice:
     """`choice` or, with probability `share`, an action drawn uniformly."""
     law, count = choice.probability_of, round.num_actions
     action = once(jnp.where(round.uniform() < share, round.integer(count), choice.action))
-    return Choice(action, law and (lambda action: once((1 - share) * law(action) + share / count)))
+    mixed = law and (lambda action: once((1 - share) * law(action) + share / count))
+    return Choice(action, mixed, choice.memo)
+
+
+def uniform_or(choose: Callable[[Round], Choice], share: ArrayLike, round: Round) -> Choice:
+    """`or_uniform`, which skips `choose` when it explores."""
+    explores, explored = round.uniform() < share, round.integer(round.num_actions)
+    action = shortcut(
+        explores, lambda: explored, lambda: jnp.where(explores, explored, choose(round).action)
+    )
+    spare = _without_words(round)
+    return or_uniform(choose(spare), share, spare)._replace(action=action)
+
+
+def _without_words(round: Round) -> Round:
+    """For a choice that is made only for its probabilities, and compiled only if they are read."""
+    return dataclasses.replace(round, stream=Stream())
+
+
+def _count(flags: Array) -> Array:
+    if len(flags) > RADIX:
+        return flags.sum(dtype=jnp.int32)
+    return sum((flag.astype(jnp.int32) for flag in jnp.unstack(flags)), jnp.int32(0))
 
 
 class AliasTable(NamedTuple):

@@ -32,9 +32,10 @@ from replays import (
 from scipy import special, stats
 
 import banditjax as bj
+from banditjax.compiling import for_cpu
 from banditjax.learners.averages import Tally
 from banditjax.learners.confidence import KLUCB
-from banditjax.learners.normalising import normaliser
+from banditjax.learners.normalising import normalise
 from banditjax.numerics import Total
 from banditjax.randomness import Stream
 
@@ -350,9 +351,16 @@ def hard_offsets(size):
 
 @pytest.mark.parametrize("power", [1, 2])
 @pytest.mark.parametrize("size", [2, 4, 16, 70, 256, 4096, 65_536])
-def test_the_normaliser_converges_in_its_fixed_number_of_steps(size, power):
+@pytest.mark.parametrize("stops_early", [False, True])
+def test_the_normaliser_converges_from_any_guess(size, power, stops_early):
     offsets = hard_offsets(size)
-    z = jax.jit(lambda rows: jax.lax.map(lambda row: normaliser(row, power), rows))(offsets)
+    guesses = np.resize(np.float32([0, 1, 1.5, 3, size ** (1 / power)]), len(offsets))
+
+    def solve(problem):
+        return normalise(problem[0], power, guess=problem[1]).z
+
+    with for_cpu(stops_early):
+        z = jax.jit(lambda rows: jax.lax.map(solve, rows))((offsets, guesses))
     mass = (1 / (offsets + np.asarray(z, np.float64)[:, None]) ** power).sum(1)
     assert np.abs(mass - 1).max() < 2e-5
 
@@ -366,7 +374,7 @@ def test_the_normaliser_converges_on_a_step_of_corral(size):
     rates = 10 ** rng.uniform(-4, 1, (len(p), 1)) * rng.uniform(1, 5, p.shape)
     offsets = (1 + rates * (np.arange(size) == 0)) / p
     offsets, rates = offsets.astype(np.float32), rates.astype(np.float32)
-    z = jax.jit(jax.vmap(lambda row, slopes: normaliser(row, 1, slopes)))(offsets, rates)
+    z = jax.jit(jax.vmap(lambda row, slopes: normalise(row, 1, -1.0, slopes).z))(offsets, rates)
     mass = (1 / (offsets + rates * np.asarray(z, np.float64)[:, None])).sum(1)
     assert np.abs(mass - 1).max() < 2e-5
 
@@ -385,7 +393,7 @@ def test_kl_ucb_resolves_its_index_at_any_mean_and_count(alpha):
     index = ref.kl_lower((sums / plays).clip(0, 1), alpha * np.log(t) / plays)
 
     def first_is_played(plays, sums, number):
-        tally = Tally(plays, Total(sums, jnp.zeros_like(sums)))
+        tally = Tally(plays, Total(sums, jnp.zeros_like(sums)), sums / plays.astype(sums.dtype), 0)
         return KLUCB(alpha).choose(tally, round_of(jnp.zeros(8, jnp.uint32), number)).memo[0]
 
     rival_plays = 2**30

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from banditjax.compiling import for_cpu
+from banditjax.branching import shortcut
 from banditjax.engine.ledger import Ledger
 from banditjax.envs.base import Nature, observe
 from banditjax.learners.base import Rule
-from banditjax.numerics import Total, once
+from banditjax.numerics import once
 from banditjax.randomness import Stream
 from banditjax.rounds import Round, State, pytree, static
 from banditjax.sampling import Choice
@@ -32,10 +32,6 @@ class Standing(NamedTuple):
 
     rule: State
     nature: State
-    gap: Total
-    loss: Total
-    fault: Array  # 1 + an index into FAULTS, or 0
-    sound_rounds: Array  # played before the first fault
 
 
 class Trace(NamedTuple):
@@ -48,10 +44,11 @@ class Trace(NamedTuple):
 
 
 class Record(NamedTuple):
-    context: Array
+    gap: Array  # the mean loss of the action played, less the least of any action
+    loss: Array
+    context: Array | None  # if there is a ledger
     gaps: Array | None  # [action], if the ledger needs them
-    total_gap: Array
-    total_loss: Array
+    fault: Array | None  # 1 + an index into FAULTS, or 0; None where there can be none
     trace: Trace | None
 
 
@@ -66,7 +63,7 @@ class Game:
     num_actions: int = static()
     noisy: bool = static()
     adaptive: bool = static()
-    checked: bool = static()  # whether the means were checked in advance
+    checked: bool = static()  # whether the contexts and means were checked in advance
     traced: bool = static()
 
     def round(self, number: Any, stream: Stream) -> Round:
@@ -75,17 +72,15 @@ class Game:
     def start(self, streams: Streams) -> Standing:
         nature = _as_arrays(self.nature.init(self.round(0, streams[0])))
         rule = _as_arrays(self.rule.init(self.round(0, streams[1])))
-        return Standing(rule, nature, Total.zeros(), Total.zeros(), jnp.int32(0), jnp.int32(0))
+        return Standing(rule, nature)
 
     def settle(self, standing: Standing) -> Standing:
         return standing._replace(rule=_like(standing.rule, self.rule.settle(standing.rule), "rule"))
 
-    def play(
-        self, standing: Standing, number: Array, streams: Streams, alone: bool = False
-    ) -> tuple[Standing, Record]:
+    def play(self, standing: Standing, number: Array, streams: Streams) -> tuple[Standing, Record]:
         world = self.round(number, streams[0])
         shown = _index(self.nature.context(standing.nature, world), "a context")
-        context = once(shown.clip(0, self.num_contexts - 1))
+        context = once(shown if self.checked else shown.clip(0, self.num_contexts - 1))
         world = dataclasses.replace(world, context=context)
         means = jnp.asarray(self.nature.means(standing.nature, world)).astype(jnp.float32)
         if means.shape != (self.num_actions,):
@@ -96,52 +91,52 @@ class Game:
         if not isinstance(choice, Choice):
             raise ValueError(f"choose must return a Choice, not {type(choice).__name__}")
         chosen = _index(choice.action, "an action")
-        action = once(chosen.clip(0, self.num_actions - 1))
+        action = once(chosen if self.rule.infallible else chosen.clip(0, self.num_actions - 1))
         choice = choice._replace(action=action)
 
         mean, best = self.nature.judge(means, world, action)
         loss = once(observe(mean, self.least_loss, world) if self.noisy else mean)
         offset, scale = self.loss_map
-        rule, improbable = self._learn(standing.rule, round, choice, offset + scale * loss, alone)
+        rule, improbable = self._learn(standing.rule, round, choice, offset + scale * loss)
         nature = self.nature.update(standing.nature, world, action if self.adaptive else None)
 
-        faults = (
-            shown != context,
-            not self.checked and ~((means >= self.least_loss) & (means <= 1)).all(),
-            improbable,
-            chosen != action,
-            not self.rule.reveals_nan and _has_nan(self.rule.touched(rule, round)),
-        )
-        fault = jnp.int32(0)
-        for code, found in reversed(list(enumerate(faults, 1))):
-            fault = jnp.where(found, code, fault)
-        fault = once(jnp.where(standing.fault > 0, standing.fault, fault))
+        fault = None
+        if not (self.checked and self.rule.infallible):
+            fault = _first(
+                not self.checked and shown != context,
+                not self.checked and ~((means >= self.least_loss) & (means <= 1)).all(),
+                improbable,
+                chosen != action,
+                not self.rule.reveals_nan and _has_nan(self.rule.touched(rule, round)),
+            )
         standing = Standing(
-            _like(standing.rule, rule, "rule"),
-            _like(standing.nature, nature, "environment"),
-            standing.gap.add(once(mean - best)).settle(),
-            standing.loss.add(loss).settle(),
-            fault,
-            standing.sound_rounds + (fault == 0).astype(jnp.int32),
+            _like(standing.rule, rule, "rule"), _like(standing.nature, nature, "environment")
         )
         gaps = means - best if self.ledger and self.ledger.needs_gaps else None
         trace = Trace(context, action, _probability(choice), loss) if self.traced else None
-        return standing, Record(context, gaps, standing.gap.high, standing.loss.high, trace)
+        entered = context if self.ledger else None
+        return standing, Record(mean - best, loss, entered, gaps, fault, trace)
 
-    def _learn(
-        self, state: State, round: Round, choice: Choice, loss: Array, alone: bool
-    ) -> tuple[State, Any]:
+    def _learn(self, state: State, round: Round, choice: Choice, loss: Array) -> tuple[State, Any]:
         """The rule's next state, and whether it gave its action an impossible probability."""
 
-        def learn(state: State) -> tuple[State, Any]:
+        def learn() -> tuple[State, Any]:
             chance = _probability(choice)
-            improbable = choice.probability_of is not None and ~((chance > 0) & (chance < 1.0001))
+            watched = choice.probability_of is not None and not self.rule.infallible
+            improbable = watched and ~((chance > 0) & (chance < 1.0001))
             return self.rule.update(state, round, choice, loss), improbable
 
-        # Among other seeds, both branches would run.
-        if alone and for_cpu.value and self.rule.rests_without_loss:
-            return lax.cond(loss != 0, learn, lambda state: (state, False), state)
-        return learn(state)
+        if self.rule.rests_without_loss:
+            return shortcut(loss == 0, lambda: (state, False), learn)
+        return learn()
+
+
+def _first(*faults: Any) -> Array:
+    """1 + the index of the first that is true, or 0."""
+    first = jnp.int32(0)
+    for code, found in reversed(list(enumerate(faults, 1))):
+        first = jnp.where(found, code, first)
+    return first
 
 
 def _probability(choice: Choice) -> Array:

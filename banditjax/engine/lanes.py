@@ -18,6 +18,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend import core
 
+from banditjax.engine import jaxprs
 from banditjax.numerics import RADIX, once
 from banditjax.rounds import pytree, static
 
@@ -92,23 +93,13 @@ class Lanes:
         )
 
     def _run(self, closed: core.ClosedJaxpr, values: Sequence[Any]) -> list[Any]:
-        jaxpr = closed.jaxpr
-        known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *values], strict=True))
-
-        def read(atom: Any) -> Any:
-            return atom.val if isinstance(atom, core.Literal) else known[atom]
-
-        for equation in jaxpr.eqns:
-            results = self._apply(equation, [read(atom) for atom in equation.invars])
-            known.update(zip(equation.outvars, results, strict=True))
-        return [read(atom) for atom in jaxpr.outvars]
+        return jaxprs.evaluate(closed, values, self._apply)
 
     def _apply(self, equation: Any, values: list[Any]) -> list[Any]:
         primitive, params = equation.primitive, equation.params
 
         def bind(*arrays: Any) -> list[Any]:
-            result = primitive.bind(*arrays, **primitive.get_bind_params(params))
-            return list(result) if primitive.multiple_results else [result]
+            return jaxprs.bind(equation, arrays)
 
         if not any(map(is_per_seed, values)):
             return bind(*values)

@@ -12,6 +12,7 @@ from banditjax import limits
 from banditjax.cores import core_count
 from banditjax.devices import Devices, free_memory
 from banditjax.engine import sizing
+from banditjax.engine.account import Account
 from banditjax.engine.batch import Batch
 from banditjax.engine.game import FAULTS, Trace
 from banditjax.engine.program import compiled
@@ -103,7 +104,7 @@ class Runner:
             began = time.perf_counter()
             carry = structure.unflatten(flight.carry)
             carry, output = program.advance(self._shared, rows, carry, plan)
-            self._stop_on_fault(flight, carry.standing)
+            self._stop_on_fault(flight, carry.account)
             self._pace(plan[1] - plan[0], time.perf_counter() - began)
             before, flight.played = flight.played, min(int(plan[1]) * BLOCK, self.horizon)
             self._keep(flight, output, slots, slice(before, flight.played))
@@ -125,15 +126,15 @@ class Runner:
     def _pace(self, blocks: int, seconds: float) -> None:
         self._blocks = max(1, int(int(blocks) * _SEGMENT_SECONDS / max(seconds, 1e-6)))
 
-    def _stop_on_fault(self, flight: Flight, standing: Any) -> None:
-        faults = np.asarray(standing.fault)[: len(flight.seeds)]
+    def _stop_on_fault(self, flight: Flight, account: Account) -> None:
+        faults = np.asarray(account.fault)[: len(flight.seeds)]
         if not faults.any():
             return
-        sound = np.where(faults > 0, np.asarray(standing.sound_rounds)[: len(faults)], _NEVER)
-        if sound[row := sound.argmin()] < self.horizon:
+        rounds = np.where(faults > 0, np.asarray(account.fault_round)[: len(faults)], _NEVER)
+        if rounds[row := rounds.argmin()] <= self.horizon:
             name = self.batch.names[flight.jobs[row]]
             raise FaultError(
-                f"{name} stopped at seed {flight.seeds[row]}, round {sound[row] + 1}: "
+                f"{name} stopped at seed {flight.seeds[row]}, round {rounds[row]}: "
                 + FAULTS[faults[row] - 1]
             )
 

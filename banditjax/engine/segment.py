@@ -1,5 +1,6 @@
 """The compiled loop: a run of blocks of rounds, for one tile of seeds."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,11 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from banditjax.compiling import for_cpu
+from banditjax.engine.account import Account
+from banditjax.engine.ahead import with_work_done_ahead
 from banditjax.engine.game import Game, Record, Standing, Streams, Trace
 from banditjax.engine.lanes import PerSeed
 from banditjax.engine.ledger import Ledger
 from banditjax.engine.tiles import Tile
-from banditjax.numerics import keep_rows, once, put, take
+from banditjax.numerics import RADIX, VECTORISED, keep_rows, once, put, running_sums, take
 from banditjax.randomness import Stream, threefry
 
 BLOCK = 50  # rounds whose random words are drawn together, and between calls of `settle`
@@ -23,6 +27,7 @@ _RULE_POSITIONS = 2**31  # where the rule's stream starts; Nature's starts at 0
 
 class Carry(NamedTuple):
     standing: Standing
+    account: Account
     ledger: Any
 
 
@@ -43,7 +48,7 @@ class Loop:
         def start_one(game: Game, key: Array) -> Carry:
             words = threefry(key, 0, _positions(self.start_words))
             standing = game.start(_streams(words, self.start_words))
-            return Carry(standing, game.ledger.init() if game.ledger else None)
+            return Carry(standing, Account.opened(), game.ledger.init() if game.ledger else None)
 
         return self.tile.map(start_one, game, keys)
 
@@ -56,10 +61,17 @@ class Loop:
         """
 
         def block(index: Array, loop: tuple[Carry, Output, Array]) -> tuple[Carry, Output, Array]:
-            (standing, ledger), output, slot = loop
+            (standing, account, ledger), output, slot = loop
             standing, records = self._play(game, keys, standing, index * BLOCK)
             if game.traced:
                 output = output._replace(trace=_store(output.trace, index - first, records.trace))
+
+            sums = [self.tile.map(running_sums, terms) for terms in (records.gap, records.loss)]
+
+            def account_after(count: Any) -> Any:
+                return self.tile.map(
+                    lambda own, sums: own.plus(*(take(x, count - 1) for x in sums)), account, sums
+                )
 
             def due(reading: tuple) -> Array:
                 return take(marks, reading[2]) <= (index + 1) * BLOCK
@@ -68,15 +80,14 @@ class Loop:
                 ledger, curves, slot, entered = reading
                 upto = take(marks, slot) - index * BLOCK
                 ledger = self._enter(game, ledger, records, entered, upto)
-                totals = records.total_gap, records.total_loss
-                totals = jax.tree.map(lambda values: take(values, upto - 1), totals)
-                point = self.tile.map(self._point, game, ledger, *totals)
+                point = self.tile.map(self._point, game, account_after(upto), ledger)
                 return ledger, _store(curves, slot, point), slot + 1, upto
 
             reading = ledger, output[:2], slot, jnp.int32(0)
             ledger, curves, slot, entered = lax.while_loop(due, read, reading)
             ledger = self._enter(game, ledger, records, entered, jnp.int32(BLOCK))
-            return Carry(standing, ledger), Output(*curves, output.trace), slot
+            closed = self.tile.map(Account.note, account_after(BLOCK), records.fault, index * BLOCK)
+            return Carry(standing, closed, ledger), Output(*curves, output.trace), slot
 
         curve = self._blank(jnp.float32, SLOTS)
         trace = None
@@ -89,17 +100,19 @@ class Loop:
     def _play(
         self, game: Game, keys: Any, standing: Standing, played: Array
     ) -> tuple[Standing, Any]:
-        numbers = played + jnp.arange(1, BLOCK + 1, dtype=jnp.int32)
-
         def play_one(game: Game, standing: Standing, number: Array, words: Array) -> Any:
-            return game.play(
-                standing, number, _streams(words, self.round_words), self.tile.width == 1
-            )
+            return game.play(standing, number, _streams(words, self.round_words))
 
-        def step(standing: Standing, drawn: tuple[Array, Any]) -> Any:
-            return self.tile.map(play_one, game, standing, *drawn)
-
-        standing, records = lax.scan(step, standing, (numbers, self._draw(keys, numbers)))
+        step = functools.partial(self.tile.map, play_one, game)
+        if self.tile.width == 1 and for_cpu.value and sum(self.round_words) <= RADIX:
+            numbers = played + jnp.arange(1, 1 + VECTORISED, dtype=jnp.int32)
+            words = threefry(keys, numbers[None, :], _positions(self.round_words)[:, None])
+            play = with_work_done_ahead(step, standing, numbers, once(words))
+            standing, records = lax.scan(play, standing, jnp.arange(BLOCK, dtype=jnp.uint32))
+        else:
+            numbers = played + jnp.arange(1, 1 + BLOCK, dtype=jnp.int32)
+            drawn = numbers, self._draw(keys, numbers)
+            standing, records = lax.scan(lambda now, own: step(now, *own), standing, drawn)
         return self.tile.map(Game.settle, game, standing), records
 
     def _draw(self, keys: Any, numbers: Array) -> Any:
@@ -111,7 +124,7 @@ class Loop:
             )
             return PerSeed(words, -1)
         count = BLOCK * len(positions)
-        rounds, places = np.divmod(np.arange(count + -count % 64), max(1, len(positions)))
+        rounds, places = np.divmod(np.arange(count + -count % VECTORISED), max(1, len(positions)))
         rounds, places = rounds.astype(np.int32), np.append(positions, np.uint32(0))[places]
 
         def draw(key: Array) -> Array:
@@ -143,8 +156,9 @@ class Loop:
             return enter(0, ledger)
         return lax.fori_loop(start // self.chunk, -(-stop // self.chunk), enter, ledger)
 
-    def _point(self, game: Game, ledger: Any, gap: Array, loss: Array) -> tuple[Array, Array]:
-        return gap - game.ledger.best(ledger, self.chunk) if game.ledger else gap, loss
+    def _point(self, game: Game, account: Account, ledger: Any) -> tuple[Array, Array]:
+        best = game.ledger.best(ledger, self.chunk) if game.ledger else 0
+        return account.gap.high - best, account.loss.high
 
     def _blank(self, dtype: Any, *shape: int) -> Any:
         """Room for one number per seed at each index of `shape`."""

@@ -14,6 +14,7 @@ from banditjax.engine.game import Game
 from banditjax.engine.lanes import SHORT
 from banditjax.engine.segment import BLOCK, SLOTS, TRACED_BLOCKS, Loop
 from banditjax.engine.tiles import Tile
+from banditjax.numerics import VECTORISED
 from banditjax.randomness import Stream
 
 _SHORT_AXIS = 64
@@ -31,7 +32,7 @@ class Needs:
     touched: int  # entries of the largest array that a round works on
     short: bool  # whether those arrays are all too short to fill vector registers
     bytes: int
-    rests: bool = False  # whether a seed that is alone can skip rounds without loss
+    solitary: bool = False  # see `Rule`
 
 
 @functools.lru_cache(maxsize=256)
@@ -45,7 +46,9 @@ def measure(signature: Signature) -> Needs:
 
     game = signature.structure.unflatten(signature.leaves)
     standing, ledger, record, touched = jax.eval_shape(first_round, game)
-    shapes = [(game.num_actions,), *(leaf.shape for leaf in jax.tree.leaves(touched))]
+    shapes = [leaf.shape for leaf in jax.tree.leaves(touched)]
+    looks_up = not shapes and game.checked and record.gaps is None  # one action's mean, and no more
+    shapes.append(() if looks_up else (game.num_actions,))
     words = sum(stream.used for stream in in_round)
     swept = [leaf for leaf, flag in zip(signature.leaves, signature.swept, strict=True) if flag]
     # A round's temporaries and the segment's input take about three more copies of the state.
@@ -58,16 +61,16 @@ def measure(signature: Signature) -> Needs:
         largest,
         largest <= SHORT and all(size <= _SHORT_AXIS for shape in shapes for size in shape),
         held + 2 * output,
-        game.rule.rests_without_loss,
+        game.rule.solitary,
     )
 
 
 def cpu_tile(needs: Needs, rows: int, horizon: int) -> Tile:
     """A tile that stays in cache. It ignores the number of cores, so the results do too."""
-    if needs.short:  # LLVM unrolls a loop over fewer than 64 seeds, and leaves it scalar
-        width = 64 if rows >= 12 else 1
+    if needs.short:
+        width = VECTORISED if rows >= 12 else 1
     else:
-        width = min(1 if needs.rests or needs.touched > 1536 else 8, rows // 8)
+        width = min(1 if needs.solitary or needs.touched > 1536 else 8, rows // 8)
     room = _CPU_TILE_BYTES // needs.bytes
     width = _power_of_two(min(width, room))
     brief = _CPU_CALL_WORK // (width * horizon * (needs.touched + 20))

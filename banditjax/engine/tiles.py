@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from banditjax.compiling import alone, for_cpu
 from banditjax.engine.lanes import Lanes, PerSeed, is_per_seed, vmap_marked
 
 
@@ -38,7 +39,8 @@ class Tile:
     def map(self, function: Callable[..., Any], *args: Any) -> Any:
         """Calls `function` per seed. Plain arrays in `args` are shared; all results are PerSeed."""
         if self.width == 1:
-            return function(*args)
+            with alone(for_cpu.value):
+                return function(*args)
         if self.seeds_last:
             return Lanes(self.width).map(function, *args)
         return vmap_marked(function, args, self.width)

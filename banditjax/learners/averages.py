@@ -1,13 +1,14 @@
 """The core of the classical learners: each action's plays and average loss."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from banditjax.learners.base import Rule
-from banditjax.numerics import Total, add_at
+from banditjax.numerics import Total, once, put, take
 from banditjax.rounds import Round
 from banditjax.sampling import Choice
 
@@ -15,31 +16,40 @@ from banditjax.sampling import Choice
 class Tally(NamedTuple):
     plays: Array  # [action], int32
     losses: Total  # [action]
-
-    @property
-    def counts(self) -> Array:
-        """Plays as floats, and 1 where there are none."""
-        return jnp.maximum(self.plays, 1).astype(jnp.float32)
-
-    @property
-    def means(self) -> Array:
-        return self.losses.value / self.counts
-
-    def record(self, action: Array, plays: ArrayLike, loss: Array) -> "Tally":
-        return Tally(add_at(self.plays, action, plays), self.losses.add_at(action, loss))
-
-    def unplayed_first(self, scores: Array) -> Array:
-        return jnp.where(self.plays == 0, -jnp.inf, scores)
+    summary: Any  # arrays [action]: what `choose` needs, which changes for one action a round
+    last: Array  # the action played last
 
 
 class Averaging(Rule):
     reveals_nan = True
 
+    def summarise(self, plays: Array, means: Array) -> Any:
+        """Entry by entry. The mean is 0 where there are no plays."""
+        return means
+
     def init(self, round: Round) -> Tally:
-        return Tally(jnp.zeros(round.num_actions, jnp.int32), Total.zeros(round.num_actions))
+        plays, losses = jnp.zeros(round.num_actions, jnp.int32), Total.zeros(round.num_actions)
+        return Tally(plays, losses, self.summarise(plays, losses.high), jnp.int32(0))
 
     def update(self, tally: Tally, round: Round, choice: Choice, loss: Array) -> Tally:
-        return tally.record(choice.action, 1, loss)
+        return self.record(tally, choice.action, 1, loss)
+
+    def record(self, tally: Tally, action: Array, plays: ArrayLike, loss: Array) -> Tally:
+        count = once(take(tally.plays, action) + plays)
+        low = once(take(tally.losses.low, action) + loss)
+        summary = self.summarise(
+            count, (take(tally.losses.high, action) + low) / at_least_one(count)
+        )
+        return Tally(
+            put(tally.plays, action, count),
+            Total(tally.losses.high, put(tally.losses.low, action, low)),
+            jax.tree.map(lambda old, new: put(old, action, once(new)), tally.summary, summary),
+            action,
+        )
 
     def settle(self, tally: Tally) -> Tally:
-        return Tally(tally.plays, tally.losses.settle())
+        return tally._replace(losses=tally.losses.settle())
+
+
+def at_least_one(plays: Array) -> Array:
+    return jnp.maximum(plays, 1).astype(jnp.float32)

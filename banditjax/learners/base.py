@@ -21,8 +21,12 @@ class Rule:
 
     # True where a NaN in the state always reaches the probability, which saves looking for one.
     reveals_nan: ClassVar[bool] = False
+    # True where no loss can lead to a fault, which saves all checks.
+    infallible: ClassVar[bool] = False
     # True where `update` changes nothing if the loss is 0, so that the engine may skip it.
     rests_without_loss: ClassVar[bool] = False
+    # True where shortcuts save most of a long round, so that seeds are better played alone.
+    solitary: ClassVar[bool] = False
 
     def init(self, round: Round) -> State:
         return ()

@@ -1,22 +1,28 @@
 """UCB and KL-UCB. On losses, optimism means the lowest lower confidence bound."""
 
 import jax.numpy as jnp
+from jax import Array
 
 from banditjax import checks, limits
-from banditjax.learners.averages import Averaging, Tally
+from banditjax.learners.averages import Averaging, Tally, at_least_one
 from banditjax.learners.base import Learner, Tuned
 from banditjax.numerics import exp, once
 from banditjax.rounds import Round, pytree
-from banditjax.sampling import Choice, lowest
+from banditjax.sampling import Choice, likely_lowest, lowest
 
 
 @pytree
 class UCB(Averaging):
+    infallible = True
     alpha: float
 
+    def summarise(self, plays: Array, means: Array) -> tuple[Array, Array]:
+        return _unplayed_first(plays, means), 1 / jnp.sqrt(at_least_one(plays))
+
     def choose(self, tally: Tally, round: Round) -> Choice:
-        width = jnp.sqrt(once(self.alpha * jnp.log(round.t)) / tally.counts)
-        return lowest(tally.unplayed_first(tally.means - width), round)
+        means, spreads = tally.summary
+        level = once(jnp.sqrt(self.alpha * jnp.log(round.t)))
+        return likely_lowest(means - level * spreads, tally.last, round)
 
 
 @pytree
@@ -25,15 +31,20 @@ class KLUCB(Averaging):
 
     def choose(self, tally: Tally, round: Round) -> Choice:
         """Solves kl(m, m·e^−z) = budget for z. That is convex in z, so Newton's method is safe."""
-        budget = once(jnp.maximum(once(self.alpha * jnp.log(round.t)) / tally.counts, 1e-20))
-        m = once(tally.means.clip(1e-12, 1))
+        means, level = tally.summary, once(self.alpha * jnp.log(round.t))
+        budget = once(jnp.maximum(level / at_least_one(tally.plays), 1e-20))
+        m = once(means.clip(1e-12, 1))
         rest = jnp.maximum(1 - m, 1e-12)
         z = jnp.sqrt(2 * budget * rest / m) + budget / m
         for _ in range(3):
             drop = once(-m * jnp.expm1(-z))
             excess = m * z - rest * jnp.log1p(drop / rest) - budget
             z = once(z - excess * (rest + drop) / drop)
-        return lowest(tally.unplayed_first(tally.means.clip(0, 1) * exp(-z)), round)
+        return lowest(_unplayed_first(tally.plays, means.clip(0, 1) * exp(-z)), round)
+
+
+def _unplayed_first(plays: Array, scores: Array) -> Array:
+    return jnp.where(plays == 0, -jnp.inf, scores)
 
 
 def ucb(alpha: float = 2.0) -> Learner:

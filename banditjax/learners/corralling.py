@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from banditjax.learners.base import Learner, Problem, Rule, Tuned, check_learner
-from banditjax.learners.normalising import normaliser
+from banditjax.learners.normalising import normalise
 from banditjax.learners.rates import check_rate
 from banditjax.numerics import Total, once, one_hot, take
 from banditjax.rounds import Round, State, pytree
@@ -63,7 +63,7 @@ class Corral(Rule):
             for i, base in enumerate(self.bases)
         )
         stepped = state.inverse.add(state.rates * estimates)
-        shift = normaliser(stepped.value, power=1, slopes=state.rates)
+        shift = normalise(stepped.value, power=1, guess=-loss, slopes=state.rates).z
         inverse = stepped.add(state.rates * shift).settle()
         rarity = 1 / self._mixed(inverse)
         starved = rarity > state.thresholds

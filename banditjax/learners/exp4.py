@@ -54,7 +54,7 @@ class Remembering(Rule):
     """Keeps the weights beside the totals. At a fixed rate, a round without loss is then free."""
 
     reveals_nan = True
-    rests_without_loss = True
+    rests_without_loss = solitary = True
     rule: Exp4
 
     def init(self, round: Round) -> tuple[Total, Array]:

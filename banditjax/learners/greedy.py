@@ -1,5 +1,6 @@
 """Learners that explore uniformly and otherwise follow the leader."""
 
+import functools
 import math
 from typing import Any
 
@@ -13,11 +14,13 @@ from banditjax.learners.rates import Rate, check_share
 from banditjax.learners.weighted import Weighted, exploration_table
 from banditjax.numerics import Total, least, once
 from banditjax.rounds import Round, State, Table, pytree
-from banditjax.sampling import Choice, lowest, or_uniform
+from banditjax.sampling import Choice, likely_lowest, uniform_or
 
 
 @pytree
 class Uniform(Rule):
+    infallible = True
+
     def choose(self, state: State, round: Round) -> Choice:
         return Choice(
             round.integer(round.num_actions), lambda _: jnp.float32(1 / round.num_actions)
@@ -37,14 +40,18 @@ class Phase:
 
 @pytree
 class ActionLeader(Averaging):
+    infallible = solitary = True
     phase: Phase
 
     def choose(self, tally: Tally, round: Round) -> Choice:
-        return or_uniform(lowest(tally.means, round), self.phase.share(round), round)
+        follow_leader = functools.partial(likely_lowest, tally.summary, tally.last)
+        return uniform_or(follow_leader, self.phase.share(round), round)
 
     def update(self, tally: Tally, round: Round, choice: Choice, loss: Array) -> Tally:
         learning = round.number <= self.phase.until
-        return tally.record(choice.action, learning.astype(jnp.int32), jnp.where(learning, loss, 0))
+        return self.record(
+            tally, choice.action, learning.astype(jnp.int32), jnp.where(learning, loss, 0)
+        )
 
 
 @pytree

@@ -1,25 +1,46 @@
 """The one-dimensional equation behind Tsallis-INF, SquareCB and Corral."""
 
 import math
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from banditjax.branching import converge
 from banditjax.numerics import least, once
 
+_TOLERANCE = 1e-6
 
-def normaliser(offsets: Array, power: int, slopes: ArrayLike = 1.0) -> Array:
-    """The z at which Σ (offsets + slopes · z)^(−power) = 1, for power 1 or 2.
+
+class Normalised(NamedTuple):
+    z: Array
+    inverse: Array  # 1 / (offsets + slopes · z)
+    total: Array  # Σ inverse^power
+
+
+def normalise(
+    offsets: Array, power: int, guess: ArrayLike = 1.0, slopes: Array | None = None
+) -> Normalised:
+    """Solves Σ (offsets + slopes · z)^(−power) = 1, for power 1 or 2.
+
+    Without `slopes` they are 1, and the least offset must be 0.
 
     Newton's method runs on the sum to the power −1/power, which is concave and nearly linear.
-    From the z where the largest term is 1, it rises to the root and never overshoots.
+    So one step from any guess lands below the root, and the rest rise to it.
     """
-    z = -least((offsets - 1) / slopes)
-    for _ in range(3 + math.ceil(math.log2(len(offsets)) / (2 * power))):
-        inverse = once(1 / jnp.maximum(offsets + slopes * z, 1))
-        terms = inverse**power
-        total = terms.sum()
-        root = total if power == 1 else jnp.sqrt(total)
-        z = once(z + total * (root - 1) / (slopes * terms * inverse).sum())
-    return z
+    floor = 1 if slopes is None else -least((offsets - 1) / slopes)  # the largest term is 1 here
+    slope = 1 if slopes is None else slopes
+
+    def at(z: Array) -> Normalised:
+        z = once(jnp.maximum(z, floor))
+        inverse = once(1 / jnp.maximum(offsets + slope * z, 1))
+        return Normalised(z, inverse, once((inverse**power).sum()))
+
+    def step(now: Normalised) -> Normalised:
+        root = now.total if power == 1 else jnp.sqrt(now.total)
+        return at(now.z + now.total * (root - 1) / (slope * now.inverse ** (power + 1)).sum())
+
+    most = 4 + math.ceil(math.log2(len(offsets)) / (2 * power))
+    start = at(jnp.asarray(guess, jnp.float32))
+    return converge(step, lambda now: jnp.abs(now.total - 1) > _TOLERANCE, start, most)

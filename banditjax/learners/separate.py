@@ -6,11 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from banditjax.branching import shortcut
 from banditjax.learners.base import Learner, Problem, Rule, Tuned, check_learner
 from banditjax.numerics import once, put, take
 from banditjax.randomness import Stream
 from banditjax.rounds import Round, State, pytree
 from banditjax.sampling import Choice
+
+_SETTLE_EVERY = 32  # of a copy's own rounds
 
 
 @pytree
@@ -43,8 +46,12 @@ class PerContext(Rule):
 
     def update(self, state: State, round: Round, choice: Choice, loss: Array) -> State:
         number, own, offer = choice.memo
+        own = self.copy.update(own, _alone(round, number), offer, loss)
         # Settling here, one copy at a time, keeps a round's cost free of the number of contexts.
-        row = number, self.copy.settle(self.copy.update(own, _alone(round, number), offer, loss))
+        row = (
+            number,
+            shortcut(number % _SETTLE_EVERY != 0, lambda: own, lambda: self.copy.settle(own)),
+        )
         return jax.tree.map(lambda table, new: put(table, round.context, new), state, row)
 
 

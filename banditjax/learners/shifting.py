@@ -7,14 +7,14 @@ from jax import Array
 
 from banditjax import checks
 from banditjax.learners.base import Learner, Problem, Rule, Tuned
-from banditjax.numerics import exp, once, put, take
+from banditjax.numerics import exp, once
 from banditjax.rounds import Round, pytree
-from banditjax.sampling import Choice, sample
+from banditjax.sampling import Choice, in_proportion, or_uniform
 
 
 @pytree
 class Exp3S(Rule):
-    """The state is the normalised weights. Sharing keeps them far from underflow."""
+    """The state is the weights, normalised each round. Sharing keeps them far from underflow."""
 
     reveals_nan = True
     gamma: float
@@ -24,14 +24,13 @@ class Exp3S(Rule):
         return jnp.full(round.num_actions, 1 / round.num_actions, jnp.float32)
 
     def choose(self, weights: Array, round: Round) -> Choice:
-        return sample((1 - self.gamma) * weights + self.gamma / round.num_actions, round)
+        return or_uniform(in_proportion(weights, round), self.gamma, round)
 
     def update(self, weights: Array, round: Round, choice: Choice, loss: Array) -> Array:
-        k = round.num_actions
-        growth = exp(self.gamma * (1 - loss) / (choice.probability * k))
-        weights = put(weights, choice.action, take(weights, choice.action) * growth)
-        weights = once(weights + math.e * self.alpha / k)
-        return weights * (1 / weights.sum())
+        k, normalised = round.num_actions, choice.memo
+        growth = once(exp((1 - loss) / choice.probability, self.gamma / k))
+        played = jnp.arange(k, dtype=jnp.int32) == choice.action
+        return normalised * jnp.where(played, growth, 1) + math.e * self.alpha / k
 
 
 def exp3_s(gamma: float | None = None, alpha: float | None = None) -> Learner:

@@ -8,14 +8,14 @@ from numpy.typing import ArrayLike
 
 from banditjax import checks, limits
 from banditjax.learners.base import Learner, Problem, Tuned
-from banditjax.learners.normalising import normaliser
+from banditjax.learners.normalising import normalise
 from banditjax.learners.rates import check_rate
 from banditjax.learners.weighted import Weighted, exponential_weights
 from banditjax.numerics import Total, least, once
 from banditjax.policies.advice import Columns
 from banditjax.policies.policy_class import as_columns
 from banditjax.rounds import Round, pytree
-from banditjax.sampling import Choice, sample
+from banditjax.sampling import Choice, in_proportion
 
 _ETA = 0.5  # squared error on [0, 1] is exp-concave up to this rate
 
@@ -30,7 +30,7 @@ class SquareCB(Weighted):
         weights = exponential_weights(errors, _ETA)
         predicted = self.advice.mixture(round.context, weights)
         gaps = once((predicted - least(predicted)) * once(2 * self.gamma / weights.sum()))
-        return sample(1 / (normaliser(gaps, power=1) + gaps), round)
+        return in_proportion(normalise(gaps, power=1).inverse, round)
 
     def estimate(self, round: Round, choice: Choice, loss: Array) -> Array:
         return (self.column(round, choice) - loss) ** 2

@@ -7,37 +7,43 @@ from jax import Array
 
 from banditjax import checks, limits
 from banditjax.learners.base import Learner, Problem, Rule, Tuned
-from banditjax.learners.normalising import normaliser
+from banditjax.learners.normalising import normalise
 from banditjax.learners.rates import Rate
 from banditjax.numerics import Total, least, once, take
-from banditjax.rounds import Round, pytree, static
-from banditjax.sampling import Choice, sample
+from banditjax.rounds import Round, State, pytree, static
+from banditjax.sampling import Choice, in_proportion
 
 
 @pytree
 class TsallisInf(Rule):
+    """The state is the estimated total losses, and the last normaliser, to start Newton from."""
+
     reveals_nan = True
     eta: Rate
     threshold: float
     reduce_variance: bool = static()
 
-    def init(self, round: Round) -> Total:
-        return Total.zeros(round.num_actions)
+    def init(self, round: Round) -> tuple[Total, Array]:
+        return Total.zeros(round.num_actions), jnp.float32(1)
 
-    def choose(self, totals: Total, round: Round) -> Choice:
+    def choose(self, state: tuple[Total, Array], round: Round) -> Choice:
+        totals, last_root = state
         behind = once(self.eta.at(round) / 2 * (totals.value - least(totals.value)))
-        return sample((behind + normaliser(behind, power=2)) ** -2, round)
+        solved = normalise(behind, power=2, guess=last_root)
+        choice = in_proportion(solved.inverse**2, round)
+        return choice._replace(memo=(choice.memo, solved.z))
 
-    def update(self, totals: Total, round: Round, choice: Choice, loss: Array) -> Total:
+    def update(self, state: State, round: Round, choice: Choice, loss: Array) -> State:
+        totals, (probabilities, root) = state[0], choice.memo
         if self.reduce_variance:
-            likely = choice.memo >= self.threshold * self.eta.at(round) ** 2
+            likely = probabilities >= self.threshold * self.eta.at(round) ** 2
             baseline = jnp.where(likely, jnp.float32(0.5), 0)
             totals, loss = totals.add(baseline), loss - take(baseline, choice.action)
         estimate = once(loss / choice.probability)
-        return totals.add_at(choice.action, estimate)
+        return totals.add_at(choice.action, estimate), root
 
-    def settle(self, totals: Total) -> Total:
-        return totals.rebase()
+    def settle(self, state: State) -> State:
+        return state[0].rebase(), state[1]
 
 
 def tsallis_inf(estimator: str = "iw", threshold: float = 1.0) -> Learner:

@@ -1,0 +1,90 @@
+"""Works out ahead, for a block of rounds at once, the numbers that do not depend on the state.
+
+A seed that is alone has no others to fill vector lanes with. But its uniforms, its contexts and
+rates such as √(ln t) follow from the round alone, so for those each lane can hold a round.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend import core
+
+from banditjax.engine.jaxprs import bind, evaluate
+from banditjax.numerics import RADIX, once, take
+
+
+def with_work_done_ahead(
+    step: Callable[..., Any], state: Any, *inputs: Array
+) -> Callable[[Any, Array], Any]:
+    """Turns step(state, *inputs[..., i]) into a function of the state and i."""
+
+    def inputs_at(index: Array) -> list[Array]:
+        return [take(values, index, values.ndim - 1) for values in inputs]
+
+    trace = jax.make_jaxpr(lambda own, state: step(state, *own), return_shape=True)
+    closed, returned = trace(inputs_at(jnp.uint32(0)), state)
+    early, late = _split(closed.jaxpr, len(inputs))
+
+    def work_out(*own: Array) -> list[Array]:
+        found: dict[Any, Array] = {}
+
+        def apply(equation: Any, values: list[Any]) -> list[Any]:
+            if late.issuperset(equation.outvars):
+                return [None] * len(equation.outvars)
+            found.update(zip(equation.outvars, results := bind(equation, values), strict=True))
+            return results
+
+        evaluate(closed, [*own, *jax.tree.leaves(state)], apply)
+        return [found[var] for var in early]
+
+    columns = jax.vmap(work_out, -1)(*inputs)
+    # One table, since each array that a loop reads costs it a few instructions a round.
+    table = once(jnp.stack([once(_to_bits(column)) for column in columns])) if early else ()
+
+    def play(state: Any, index: Array) -> Any:
+        ready = {
+            var: _from_bits(take(table[row], index), var.aval.dtype)
+            for row, var in enumerate(early)
+        }
+
+        def apply(equation: Any, values: list[Any]) -> list[Any]:
+            results = zip(equation.outvars, bind(equation, values), strict=True)
+            return [ready.get(var, result) for var, result in results]
+
+        results = evaluate(closed, [*inputs_at(index), *jax.tree.leaves(state)], apply)
+        return jax.tree.unflatten(jax.tree.structure(returned), results)
+
+    return play
+
+
+def _split(jaxpr: Any, count: int) -> tuple[list[Any], set[Any]]:
+    """The scalars that pass from early work to late work, and all that is late.
+
+    Work is early if it reads nothing late. Arguments past the first `count` are late.
+    """
+    by_round, late, handed_over = set(jaxpr.invars[:count]), set(jaxpr.invars[count:]), {}
+    for equation in jaxpr.eqns:
+        read = [atom for atom in equation.invars if isinstance(atom, core.Var)]
+        varies = not by_round.isdisjoint(read)
+        long = varies and any(var.aval.size > RADIX for var in equation.outvars)
+        if long or equation.effects or not late.isdisjoint(read):
+            late.update(equation.outvars)
+            handed_over.update(dict.fromkeys(var for var in read if var in by_round))
+        elif varies:
+            by_round.update(equation.outvars)
+    return [var for var in handed_over if var not in jaxpr.invars and _packs(var.aval)], late
+
+
+def _packs(value: Any) -> bool:
+    return value.shape == () and value.dtype in (bool, jnp.int32, jnp.uint32, jnp.float32)
+
+
+def _to_bits(values: Array) -> Array:
+    return values.astype(jnp.uint32) if values.dtype == jnp.bool_ else values.view(jnp.uint32)
+
+
+def _from_bits(bits: Array, dtype: Any) -> Array:
+    return bits != 0 if dtype == jnp.bool_ else lax.bitcast_convert_type(bits, dtype)

@@ -1,0 +1,28 @@
+"""Runs a traced function again, one equation at a time."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jax.extend import core
+
+
+def evaluate(
+    closed: core.ClosedJaxpr, values: Sequence[Any], apply: Callable[[Any, list[Any]], list[Any]]
+) -> list[Any]:
+    """The jaxpr's results, where apply(equation, operands) gives each equation's."""
+    jaxpr = closed.jaxpr
+    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *values], strict=True))
+
+    def read(atom: Any) -> Any:
+        return atom.val if isinstance(atom, core.Literal) else known[atom]
+
+    for equation in jaxpr.eqns:
+        results = apply(equation, [read(atom) for atom in equation.invars])
+        known.update(zip(equation.outvars, results, strict=True))
+    return [read(atom) for atom in jaxpr.outvars]
+
+
+def bind(equation: Any, operands: Sequence[Any]) -> list[Any]:
+    primitive = equation.primitive
+    result = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+    return list(result) if primitive.multiple_results else [result]
