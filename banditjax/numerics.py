@@ -170,6 +170,8 @@ def in_chunks(add: Callable[[T, Array, Array], T], total: T, amounts: Array, chu
     if count <= chunk:
         return add(total, jnp.arange(count, dtype=jnp.int32), amounts)
 
+    chunk = -(-count // -(-count // chunk))  # as many chunks, with the least overlap
+
     def step(total: T, first: Array) -> tuple[T, None]:
         start = jnp.minimum(first, count - chunk)
         indices = start + jnp.arange(chunk, dtype=jnp.int32)

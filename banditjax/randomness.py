@@ -35,6 +35,10 @@ def to_uniform(words: Array) -> Array:
     return from_one_to_two - (1 - 2.0**-24)
 
 
+def to_normal(words: Array) -> Array:
+    return math.sqrt(2) * lax.erf_inv(2 * to_uniform(words) - 1)
+
+
 def high_word(word: Array, factor: np.uint32) -> Array:
     """The top half of a 64-bit product. On JAX 0.10, `lax.mulhi` fails when it is sharded."""
     high, low = factor >> 16, factor & 0xFFFF

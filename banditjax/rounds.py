@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from banditjax.randomness import Stream, high_word, to_uniform
+from banditjax.randomness import Stream, high_word, to_normal, to_uniform
 
 T = TypeVar("T")
 Table = Any  # a field that is a NumPy array on the host, and a traced one in a round
@@ -49,7 +49,7 @@ class Round:
         return to_uniform(self.stream.next(shape))
 
     def normal(self, *shape: int) -> Array:
-        return jax.scipy.special.ndtri(self.uniform(*shape))
+        return to_normal(self.stream.next(shape))
 
     def integer(self, count: int) -> Array:
         """A uniform integer below `count`, even to one part in a million at any count."""

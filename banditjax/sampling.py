@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from banditjax.branching import shortcut
 from banditjax.numerics import RADIX, lanes, least, once, padded, take
-from banditjax.randomness import Stream, threefry, to_uniform
+from banditjax.randomness import Stream, threefry, to_normal, to_uniform
 from banditjax.rounds import Round
 
 
@@ -142,10 +142,7 @@ def gamma(shape: Array, round: Round) -> Array:
 
     def retry(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         attempt, accepted = carry
-        normal = np.sqrt(np.float32(2)) * lax.erf_inv(
-            2 * to_uniform(threefry(key, attempt, position)) - 1
-        )
-        y = once(normal * lax.rsqrt(9 * scale))
+        y = once(to_normal(threefry(key, attempt, position)) * lax.rsqrt(9 * scale))
         # The paper's test, rearranged: its terms are of size `shape`, and cancel in float32.
         bar = 3 * scale * (jnp.log1p(y) - y * (1 - y * (1 / 2 - y / 3)))
         passes = jnp.log(to_uniform(threefry(key, attempt, position + 1))) < bar

@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.extend import core
 
 from banditjax.engine.jaxprs import bind, evaluate
@@ -40,15 +40,17 @@ def with_work_done_ahead(
         evaluate(closed, [*own, *jax.tree.leaves(state)], apply)
         return [found[var] for var in early]
 
-    columns = jax.vmap(work_out, -1)(*inputs)
+    rows = [once(_to_bits(values)) for values in jax.vmap(work_out, -1, -1)(*inputs)]
     # One table, since each array that a loop reads costs it a few instructions a round.
-    table = once(jnp.stack([once(_to_bits(column)) for column in columns])) if early else ()
+    table = once(
+        jnp.vstack([values.reshape(-1, values.shape[-1]) for values in rows] or [jnp.zeros(1)])
+    )
 
     def play(state: Any, index: Array) -> Any:
-        ready = {
-            var: _from_bits(take(table[row], index), var.aval.dtype)
-            for row, var in enumerate(early)
-        }
+        ready, row = {}, 0
+        for var in early:
+            ready[var] = _from_bits(take(table[row : row + var.aval.size], index, 1), var.aval)
+            row += var.aval.size
 
         def apply(equation: Any, values: list[Any]) -> list[Any]:
             results = zip(equation.outvars, bind(equation, values), strict=True)
@@ -79,12 +81,12 @@ def _split(jaxpr: Any, count: int) -> tuple[list[Any], set[Any]]:
 
 
 def _packs(value: Any) -> bool:
-    return value.shape == () and value.dtype in (bool, jnp.int32, jnp.uint32, jnp.float32)
+    return value.size > 0 and value.dtype in (bool, jnp.int32, jnp.uint32, jnp.float32)
 
 
 def _to_bits(values: Array) -> Array:
     return values.astype(jnp.uint32) if values.dtype == jnp.bool_ else values.view(jnp.uint32)
 
 
-def _from_bits(bits: Array, dtype: Any) -> Array:
-    return bits != 0 if dtype == jnp.bool_ else lax.bitcast_convert_type(bits, dtype)
+def _from_bits(bits: Array, like: Any) -> Array:
+    return (bits != 0 if like.dtype == jnp.bool_ else bits.view(like.dtype)).reshape(like.shape)

@@ -22,8 +22,6 @@ from banditjax.engine import jaxprs
 from banditjax.numerics import RADIX, once
 from banditjax.rounds import pytree, static
 
-SHORT = 256  # an array with more entries per seed keeps its seed axis first
-
 _ELEMENTWISE = {"add", "sub", "mul", "div", "rem", "pow", "max", "min", "and", "or", "xor"}
 _ELEMENTWISE |= {"lt", "le", "gt", "ge", "eq", "ne", "select_n", "clamp"}
 _FOLDS: dict[str, Callable[..., Array]] = {
@@ -72,13 +70,14 @@ class Lanes:
     """Below, a value is a PerSeed or a plain array that all seeds share."""
 
     width: int
+    short: int  # an array with more entries per seed keeps its seed axis first
 
     def place(self, value: Any) -> PerSeed:
         """The value as a PerSeed, with the axis where its size says it belongs."""
         if not is_per_seed(value):
             shape = jnp.shape(value)
             value = PerSeed(jnp.broadcast_to(value, (self.width, *shape)), -len(shape) - 1)
-        return value.moved(-1 if value.one_seed.size <= SHORT else -value.array.ndim)
+        return value.moved(-1 if value.one_seed.size <= self.short else -value.array.ndim)
 
     def map(self, function: Callable[..., Any], *args: Any) -> Any:
         values, structure = jax.tree.flatten(args, is_leaf=is_per_seed)
@@ -112,7 +111,7 @@ class Lanes:
         shapes = [atom.aval.shape for atom in equation.outvars]
         last = all(value.axis == -1 for value in values if is_per_seed(value))
         plain = len(shapes) == 1 and isinstance(equation.outvars[0].aval.dtype, np.dtype)  # no key
-        if last and plain and math.prod(shapes[0]) <= SHORT:
+        if last and plain and math.prod(shapes[0]) <= self.short:
             array = self._keep_last(primitive.name, params, bind, values, equation.outvars[0].aval)
             if array is not None:
                 return [PerSeed(array, -1)]
@@ -138,7 +137,7 @@ class Lanes:
         if name == "dot_general" and 1 in map(len, sizes):
             axes, (batch, _) = params["dimension_numbers"]
             side = 0 if len(sizes[1]) == 1 else 1  # the operand that need not be a vector
-            if axes[side] and not batch and math.prod(sizes[side]) <= SHORT:
+            if axes[side] and not batch and math.prod(sizes[side]) <= self.short:
                 product = functools.partial(_dot_by_sum, axes[side][0], dtype)
                 return self.map(product, values[side], values[1 - side]).array
         if name == "dynamic_update_slice" and (axis := _indexed_axis(*sizes[:2])) is not None:

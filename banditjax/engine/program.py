@@ -46,7 +46,8 @@ def functions(signature: Signature, tile: Tile, platform: str) -> tuple[Callable
         return jax.tree.map(lambda x: x.reshape(tile.rows, *x.shape[2:]), lax.map(play_tile, tiles))
 
     def start(shared: Any, rows: Any) -> Any:
-        return in_turn(lambda rows: tile.leave(loop.start(*enter(shared, rows))), rows)
+        with compiling.for_cpu(platform == "cpu"):  # the state's shape can depend on it
+            return in_turn(lambda rows: tile.leave(loop.start(*enter(shared, rows))), rows)
 
     def advance(shared: Any, rows: Any, carry: Any, plan: jax.Array) -> Any:
         def play_tile(own: Any) -> Any:

@@ -11,9 +11,8 @@ import jax.numpy as jnp
 from banditjax import limits
 from banditjax.engine.batch import Signature
 from banditjax.engine.game import Game
-from banditjax.engine.lanes import SHORT
 from banditjax.engine.segment import BLOCK, SLOTS, TRACED_BLOCKS, Loop
-from banditjax.engine.tiles import Tile
+from banditjax.engine.tiles import SHORT, Tile
 from banditjax.numerics import VECTORISED
 from banditjax.randomness import Stream
 
@@ -59,7 +58,7 @@ def measure(signature: Signature) -> Needs:
         (at_start[0].used, at_start[1].used),
         (in_round[0].used, in_round[1].used),
         largest,
-        largest <= SHORT and all(size <= _SHORT_AXIS for shape in shapes for size in shape),
+        largest <= 3 * SHORT and all(size <= _SHORT_AXIS for shape in shapes for size in shape),
         held + 2 * output,
         game.rule.solitary,
     )
@@ -75,7 +74,7 @@ def cpu_tile(needs: Needs, rows: int, horizon: int) -> Tile:
     width = _power_of_two(min(width, room))
     brief = _CPU_CALL_WORK // (width * horizon * (needs.touched + 20))
     repeats = _power_of_two(min(brief, rows // (16 * width), room // width))
-    return Tile(width, needs.short and width > 1, repeats)
+    return _tile(needs, width, repeats)
 
 
 def accelerator_tile(needs: Needs, rows: int, free_bytes: int) -> Tile:
@@ -83,8 +82,13 @@ def accelerator_tile(needs: Needs, rows: int, free_bytes: int) -> Tile:
     limits.require_memory(needs.bytes, "one seed on this device", free_bytes)
     addressable = limits.MAX_TABLE * 4 // needs.bytes
     calls = -(-rows // max(1, min(int(0.8 * free_bytes) // needs.bytes, addressable)))
-    width = -(-rows // calls)
-    return Tile(width, needs.short and width > 1)
+    return _tile(needs, -(-rows // calls))
+
+
+def _tile(needs: Needs, width: int, repeats: int = 1) -> Tile:
+    if needs.short and width > 1:
+        return Tile(width, True, repeats, max(SHORT, needs.touched))
+    return Tile(width, False, repeats)
 
 
 def loop_for(needs: Needs, tile: Tile, platform: str) -> Loop:

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from banditjax.compiling import alone, for_cpu
 from banditjax.engine.lanes import Lanes, PerSeed, is_per_seed, vmap_marked
 
+SHORT = 256
+
 
 @dataclass(frozen=True)
 class Tile:
@@ -18,6 +20,7 @@ class Tile:
     width: int
     seeds_last: bool  # whether to map with `Lanes` rather than with plain `vmap`
     repeats: int = 1  # tiles that one call plays in turn, which spreads its cost over short runs
+    short: int = SHORT  # see `Lanes`
 
     @property
     def rows(self) -> int:
@@ -27,7 +30,7 @@ class Tile:
         """Marks arrays [seed, ...] as the tile's."""
         if self.width == 1:
             return jax.tree.map(lambda x: x[0], tree)
-        place = Lanes(self.width).place if self.seeds_last else lambda value: value
+        place = Lanes(self.width, self.short).place if self.seeds_last else lambda value: value
         return jax.tree.map(lambda x: place(PerSeed(x, -x.ndim)), tree)
 
     def leave(self, tree: Any) -> Any:
@@ -42,5 +45,5 @@ class Tile:
             with alone(for_cpu.value):
                 return function(*args)
         if self.seeds_last:
-            return Lanes(self.width).map(function, *args)
+            return Lanes(self.width, self.short).map(function, *args)
         return vmap_marked(function, args, self.width)

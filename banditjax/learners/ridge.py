@@ -1,7 +1,6 @@
 """LinUCB and linear Thompson sampling: a ridge regression per action, on the context's features."""
 
 import math
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,59 +10,61 @@ from banditjax import checks, limits
 from banditjax.envs.base import check_features
 from banditjax.learners.base import Learner, Problem, Rule, Tuned
 from banditjax.learners.rates import DELTA
+from banditjax.learners.shelves import Shelves, shelves_for
 from banditjax.numerics import Total, once, put, take, weighted_sum
 from banditjax.rounds import Round, Table, pytree, static
 from banditjax.sampling import Choice, lowest
 
 
-class Regression(NamedTuple):
-    """Potter's square-root form, in which rounding cannot make a variance negative."""
-
-    root: Total  # [dim, action, dim]: each action's S, with S Sᵀ = (ridge·I + Σ x xᵀ)⁻¹
-    theta: Total  # [dim, action]
-
-
 @pytree
 class Ridge(Rule):
-    reveals_nan = True
+    """Potter's square-root form, in which rounding cannot make a variance negative.
+
+    Each action has a matrix [S θ], with S Sᵀ = (ridge·I + Σ x xᵀ)⁻¹. The state holds their rows
+    as [dim, shelf, width].
+    """
+
+    reveals_nan = solitary = True
     features: Table  # [context, dim]
     ridge: float
     scale: float
     target: tuple[float, float]  # the regression is on offset + slope × loss
     sampled: bool = static()
 
-    def init(self, round: Round) -> Regression:
-        dim, k = self.features.shape[1], round.num_actions
-        root = jnp.tile(jnp.eye(dim, dtype=jnp.float32)[:, None], (1, k, 1)) / self.ridge**0.5
-        return Regression(Total(root, jnp.zeros_like(root)), Total.zeros((dim, k)))
+    def _shelves(self, round: Round) -> Shelves:
+        return shelves_for(round.num_actions, self.features.shape[1] + 1)
 
-    def choose(self, state: Regression, round: Round) -> Choice:
-        x = once(take(self.features, round.context))
-        whitened = _combine(x, state.root.high.reshape(len(x), -1)).reshape(-1, len(x))
-        predicted = _combine(x, state.theta.high)
-        width = self.scale * jnp.sqrt((whitened**2).sum(1))
+    def init(self, round: Round) -> Total:
+        shelves = self._shelves(round)
+        identity = jnp.arange(self.features.shape[1])[:, None] == shelves.entries[None, :]
+        start = jnp.tile(identity[:, None].astype(jnp.float32), (1, shelves.count, 1))
+        return Total(start / self.ridge**0.5, jnp.zeros_like(start))
+
+    def choose(self, models: Total, round: Round) -> Choice:
+        x, shelves = once(take(self.features, round.context)), self._shelves(round)
+        seen = once(weighted_sum(lambda index: take(models.high, index), x))  # xᵀ [S θ]
+        variance, predicted = shelves.sums(seen**2, slice(-1)), shelves.sums(seen, slice(-1, None))
+        width = self.scale * jnp.sqrt(variance)
         # Only x·θ matters, so one normal per action has the law of a whole sampled θ.
         scores = predicted - (width * round.normal(round.num_actions) if self.sampled else width)
-        choice = lowest(scores, round)
+        choice, memo = lowest(scores, round), (seen, variance, predicted)
         if self.sampled:
-            return Choice(jnp.where(choice.probability > 0, choice.action, -1), memo=x)
-        return choice._replace(memo=x)
+            return Choice(jnp.where(choice.probability > 0, choice.action, -1), memo=memo)
+        return choice._replace(memo=memo)
 
-    def update(self, state: Regression, round: Round, choice: Choice, loss: Array) -> Regression:
-        x, loss = choice.memo, self.target[0] + self.target[1] * loss
-        root, theta = jax.tree.map(lambda table: once(take(table, choice.action, 1)), state)
-        whitened = _combine(x, root.high)
-        gain = once((root.high * whitened[None, :]).sum(1))
-        spread = 1 + (whitened**2).sum()
-        root = root.add(gain[:, None] * whitened[None, :] * once(-1 / (spread + jnp.sqrt(spread))))
-        theta = theta.add(gain * once((loss - (theta.high * x).sum()) / spread))
-        played = Regression(root.settle(), theta.settle())
-        return jax.tree.map(lambda table, row: put(table, choice.action, row, 1), state, played)
-
-
-def _combine(x: Array, rows: Array) -> Array:
-    """x @ rows"""
-    return once(weighted_sum(lambda index: take(rows, index), x))
+    def update(self, models: Total, round: Round, choice: Choice, loss: Array) -> Total:
+        seen, variance, predicted = choice.memo
+        shelf, place = self._shelves(round).locate(choice.action)
+        dim, spread = len(models.high), 1 + take(variance, choice.action)
+        error = self.target[0] + self.target[1] * loss - take(predicted, choice.action)
+        whitened = once(jnp.where((place >= 0) & (place < dim), take(seen, shelf), 0))
+        high = once(take(models.high, shelf, 1))
+        gain = once((high * whitened[None, :]).sum(1))
+        shrink, learn = once(-1 / (spread + jnp.sqrt(spread))), once(error / spread)
+        step = once(jnp.where(place == dim, learn, shrink * whitened))
+        low = once(take(models.low, shelf, 1) + gain[:, None] * step[None, :])
+        played = Total(high, low).settle()
+        return jax.tree.map(lambda table, rows: put(table, shelf, rows, 1), models, played)
 
 
 def lin_ucb(alpha: float | None = None, ridge: float = 1.0) -> Learner:
