@@ -13,7 +13,8 @@ T = TypeVar("T")
 
 def shortcut(applies: Array, quick: Callable[[], T], full: Callable[[], T]) -> T:
     """full(), for which quick() can stand in where it `applies`. `quick` must draw nothing."""
-    return lax.cond(applies, quick, full) if alone.value else full()
+    # In the other order, XLA copies the arrays that `quick` returns unchanged.
+    return lax.cond(~applies, full, quick) if alone.value else full()
 
 
 def converge(step: Callable[[T], T], far: Callable[[T], Array], start: T, most: int) -> T:

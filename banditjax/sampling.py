@@ -41,7 +41,11 @@ def draw(weights: Array, round: Round) -> tuple[Array, Array]:
         return row * lanes(size) + lane, total
     # Summed in order, the CDF never falls and is flat at a zero weight. The target rounds to
     # less than the total, so it cannot pass the last positive weight either.
-    *cdf, total = itertools.accumulate(weights[index] for index in range(size))
+    cdf: list[Array] = []
+    for start in range(0, size, 4):  # groups are summed side by side, which shortens the wait
+        group = itertools.accumulate(weights[index] for index in range(start, min(start + 4, size)))
+        cdf += [cdf[-1] + part for part in group] if cdf else group
+    total = cdf.pop()
     target = round.uniform() * total
     passed = sum(((below <= target).astype(jnp.int32) for below in cdf), jnp.int32(0))
     return once(passed), once(total)

@@ -65,6 +65,7 @@ class Game:
     adaptive: bool = static()
     checked: bool = static()  # whether the contexts and means were checked in advance
     traced: bool = static()
+    chunk: int = static()  # rounds that the ledger takes at once on a CPU; divides a block
 
     def round(self, number: Any, stream: Stream) -> Round:
         return Round(jnp.int32(number), jnp.int32(0), self.num_contexts, self.num_actions, stream)

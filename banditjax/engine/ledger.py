@@ -17,6 +17,7 @@ from banditjax.policies.advice import Advice, Constant
 from banditjax.policies.policy_class import PolicyClass, as_columns
 from banditjax.rounds import Table, pytree, static
 
+CHUNK = 10  # rounds or contexts whose costs a CPU adds in one pass
 _DENSE_CELLS = 256  # up to this many, masking all cells is cheaper than a scatter
 _LARGEST_TABLE = 2**25  # float entries; past this, deterministic policies are looked up as needed
 
@@ -187,6 +188,12 @@ def ledger_for(
     if contexts * len(rounds) <= rounds[-1]:
         return Deferred(rivals, len(shape) == 2, shape)
     return Running(rivals, len(shape) == 2)
+
+
+def chunk_for(rounds: np.ndarray) -> int:
+    """How many rounds to enter at once. Each checkpoint costs a whole chunk."""
+    spacing = rounds[-1] / len(rounds)
+    return CHUNK if spacing >= 8 else 5 if spacing >= 3 else 1
 
 
 def _gap_table(means: np.ndarray, policies: PolicyClass | None) -> np.ndarray | None:

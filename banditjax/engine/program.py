@@ -14,8 +14,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from banditjax import compiling
 from banditjax.devices import Devices
 from banditjax.engine.batch import Signature
-from banditjax.engine.segment import SLOTS
-from banditjax.engine.sizing import loop_for, measure
+from banditjax.engine.segment import SLOTS, Loop
+from banditjax.engine.sizing import measure
 from banditjax.engine.tiles import Tile
 
 _BY_ROW = PartitionSpec("rows")
@@ -33,7 +33,8 @@ class Program:
 
 def functions(signature: Signature, tile: Tile, platform: str) -> tuple[Callable, Callable]:
     """`start` and `advance` for one device. A plan is the first block, the stop and the marks."""
-    loop = loop_for(measure(signature), tile, platform)
+    needs = measure(signature)
+    loop = Loop(tile, needs.start_words, needs.round_words)
 
     def enter(shared: Any, rows: Any) -> tuple[Any, Any]:
         swept, keys = tile.enter(rows)

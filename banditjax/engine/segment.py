@@ -14,7 +14,7 @@ from banditjax.engine.account import Account
 from banditjax.engine.ahead import with_work_done_ahead
 from banditjax.engine.game import Game, Record, Standing, Streams, Trace
 from banditjax.engine.lanes import PerSeed
-from banditjax.engine.ledger import Ledger
+from banditjax.engine.ledger import CHUNK, Ledger
 from banditjax.engine.tiles import Tile
 from banditjax.numerics import RADIX, VECTORISED, keep_rows, once, put, running_sums, take
 from banditjax.randomness import Stream, threefry
@@ -40,7 +40,6 @@ class Output(NamedTuple):
 @dataclass(frozen=True)
 class Loop:
     tile: Tile
-    chunk: int  # rounds that the ledger takes at once; divides BLOCK
     start_words: tuple[int, int]  # what each stream hands out in `init`
     round_words: tuple[int, int]  # and in a round
 
@@ -138,26 +137,27 @@ class Loop:
         """Enters the block's rounds `start` to `stop` − 1 in the ledger."""
         if game.ledger is None:
             return None
+        chunk = game.chunk if for_cpu.value else BLOCK
 
         def add(book: Ledger, totals: Any, contexts: Array, gaps: Any, counted: Array) -> Any:
-            amounts = jnp.ones(self.chunk, jnp.float32) if gaps is None else gaps
+            amounts = jnp.ones(chunk, jnp.float32) if gaps is None else gaps
             return book.add(totals, contexts, once(keep_rows(amounts, counted)))
 
         def enter(index: Any, ledger: Any) -> Any:
-            rounds = index * self.chunk + jnp.arange(self.chunk, dtype=jnp.int32)
+            rounds = index * chunk + jnp.arange(chunk, dtype=jnp.int32)
             played = jax.tree.map(
-                lambda values: lax.dynamic_slice_in_dim(values, index * self.chunk, self.chunk),
+                lambda values: lax.dynamic_slice_in_dim(values, index * chunk, chunk),
                 (records.context, records.gaps),
             )
             counted = (start <= rounds) & (rounds < stop)
             return self.tile.map(add, game.ledger, ledger, *played, counted)
 
-        if self.chunk == BLOCK:
+        if chunk == BLOCK:
             return enter(0, ledger)
-        return lax.fori_loop(start // self.chunk, -(-stop // self.chunk), enter, ledger)
+        return lax.fori_loop(start // chunk, -(-stop // chunk), enter, ledger)
 
     def _point(self, game: Game, account: Account, ledger: Any) -> tuple[Array, Array]:
-        best = game.ledger.best(ledger, self.chunk) if game.ledger else 0
+        best = game.ledger.best(ledger, CHUNK if for_cpu.value else BLOCK) if game.ledger else 0
         return account.gap.high - best, account.loss.high
 
     def _blank(self, dtype: Any, *shape: int) -> Any:

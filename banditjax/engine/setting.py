@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from banditjax import checks, limits
 from banditjax.engine.game import Game
-from banditjax.engine.ledger import ledger_for
+from banditjax.engine.ledger import chunk_for, ledger_for
 from banditjax.envs.base import Environment
 from banditjax.envs.stationary import Stationary
 from banditjax.envs.units import Units
@@ -85,6 +85,7 @@ class Setting:
             adaptive=env.adaptive,
             checked=isinstance(env.nature, Stationary),
             traced=checks.flag("trace", trace),
+            chunk=chunk_for(self.rounds),
         )
         bound = tuned.bound
         return Job(

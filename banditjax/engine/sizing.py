@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from banditjax import limits
 from banditjax.engine.batch import Signature
 from banditjax.engine.game import Game
-from banditjax.engine.segment import BLOCK, SLOTS, TRACED_BLOCKS, Loop
+from banditjax.engine.segment import BLOCK, SLOTS, TRACED_BLOCKS
 from banditjax.engine.tiles import SHORT, Tile
 from banditjax.numerics import VECTORISED
 from banditjax.randomness import Stream
@@ -19,7 +19,6 @@ from banditjax.randomness import Stream
 _SHORT_AXIS = 64
 _CPU_TILE_BYTES = 2**26
 _CPU_CALL_WORK = 2**24  # array entries, about ten milliseconds of rounds
-_CPU_CHUNK = 10
 
 
 @dataclass(frozen=True)
@@ -89,11 +88,6 @@ def _tile(needs: Needs, width: int, repeats: int = 1) -> Tile:
     if needs.short and width > 1:
         return Tile(width, True, repeats, max(SHORT, needs.touched))
     return Tile(width, False, repeats)
-
-
-def loop_for(needs: Needs, tile: Tile, platform: str) -> Loop:
-    chunk = _CPU_CHUNK if platform == "cpu" else BLOCK
-    return Loop(tile, chunk, needs.start_words, needs.round_words)
 
 
 def _bytes(tree: Any) -> int:

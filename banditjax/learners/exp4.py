@@ -9,6 +9,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from banditjax import checks
+from banditjax.branching import shortcut
 from banditjax.design import Design, given_exploration, optimal_exploration
 from banditjax.learners.base import Learner, Problem, Rule, Tuned
 from banditjax.learners.rates import Rate, Schedule, check_eta, check_share
@@ -18,7 +19,7 @@ from banditjax.learners.weighted import (
     exploration_table,
     exponential_weights,
 )
-from banditjax.numerics import Total
+from banditjax.numerics import Total, exp, once
 from banditjax.policies.advice import Advice, Deterministic
 from banditjax.rounds import Round, State, Table, pytree
 from banditjax.sampling import Choice
@@ -26,6 +27,7 @@ from banditjax.sampling import Choice
 # Policies past which skipping rounds without loss beats playing seeds side by side. A seed that
 # is alone waits longer for the larger tables of stochastic policies.
 _MANY_DETERMINISTIC, _MANY = 500, 1200
+_SERIES_RADIUS = 1 / 8  # within it, e^x to the fourth power of x is off by under 3e-7
 
 
 @pytree
@@ -51,7 +53,10 @@ class Exp4(Weighted):
 
 @pytree
 class Remembering(Rule):
-    """Keeps the weights beside the totals. At a fixed rate, a round without loss is then free."""
+    """Keeps the weights beside the totals. At a fixed rate, a round without loss is then free.
+
+    Other rounds can scale the weights in place. `settle` works them out afresh from the totals.
+    """
 
     reveals_nan = True
     rests_without_loss = solitary = True
@@ -65,11 +70,24 @@ class Remembering(Rule):
         return self.rule.follow(state[1], round)
 
     def update(self, state: State, round: Round, choice: Choice, loss: Array) -> State:
-        totals = self.rule.update(state[0], round, choice, loss)
-        return totals, self.rule.weights(totals, round)
+        rule, weights = self.rule, state[1]
+        totals = rule.update(state[0], round, choice, loss)
+        step = once(-rule.eta.scale * rule.weighted_loss(round, choice, loss))
+        one_hot = isinstance(rule.advice, Deterministic)
+
+        def scaled() -> Array:
+            column = rule.advice.column(round.context, choice.action)
+            if one_hot:
+                return weights * jnp.where(column > 0, once(exp(step)), 1)
+            x = column * step
+            return weights + weights * x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24))))
+
+        accurate = rule.gentle & (one_hot | (jnp.abs(step) < _SERIES_RADIUS))
+        return totals, shortcut(accurate, scaled, lambda: rule.weights(totals, round))
 
     def settle(self, state: State) -> State:
-        return self.rule.settle(state[0]), state[1]
+        totals = self.rule.settle(state[0])
+        return totals, exponential_weights(totals, self.rule.eta.scale, self.rule.gentle)
 
 
 def exp4(

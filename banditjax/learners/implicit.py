@@ -20,9 +20,8 @@ from banditjax.sampling import Choice
 class Implicit(Exp4):
     bias: Rate  # the paper's γ
 
-    def estimate(self, round: Round, choice: Choice, loss: Array) -> Array:
-        weight = once(loss / (choice.probability + self.bias.at(round)))
-        return self.column(round, choice) * weight
+    def weighted_loss(self, round: Round, choice: Choice, loss: Array) -> Array:
+        return once(loss / (choice.probability + self.bias.at(round)))
 
 
 def exp3_ix(

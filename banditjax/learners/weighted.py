@@ -27,7 +27,10 @@ class Weighted(Rule):
 
     def estimate(self, round: Round, choice: Choice, loss: Array) -> Array:
         """[policy]: P[i, a] · loss / Pr(a), which is unbiased."""
-        return self.column(round, choice) * once(loss / choice.probability)
+        return self.column(round, choice) * self.weighted_loss(round, choice, loss)
+
+    def weighted_loss(self, round: Round, choice: Choice, loss: Array) -> Array:
+        return once(loss / choice.probability)
 
     def column(self, round: Round, choice: Choice) -> Array:
         # `once` hides from XLA that `choose` read this column too, so it copies no long one.
