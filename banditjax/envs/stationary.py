@@ -10,12 +10,15 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from banditjax import checks, limits
+from banditjax.compiling import alone
 from banditjax.envs.base import Environment, Nature, check_features
 from banditjax.envs.units import loss_table
 from banditjax.labelled import Dataset
-from banditjax.numerics import take
+from banditjax.numerics import RADIX, take
 from banditjax.rounds import Round, State, Table, pytree
 from banditjax.sampling import AliasTable
+
+_CACHED = 2**17  # entries of a table that stays in a core's own cache
 
 
 @pytree
@@ -33,8 +36,10 @@ class Stationary(Nature):
         return take(self.table, round.context)
 
     def judge(self, means: Array, round: Round, action: Array) -> tuple[Array, Array]:
-        cell = round.context * round.num_actions + action
-        return take(jnp.ravel(self.table), cell), take(self.best, round.context)
+        best = take(self.best, round.context)
+        if alone.value and round.num_actions <= RADIX and self.table.size > _CACHED:
+            return take(means, action), best  # whole rows are fetched ahead, many at a time
+        return take(jnp.ravel(self.table), round.context * round.num_actions + action), best
 
 
 def stochastic(

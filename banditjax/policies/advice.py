@@ -68,6 +68,11 @@ class Columns(Advice):
         _, actions, policies = self.columns.shape
         return take(self.columns.reshape(-1, policies), context * actions + action)
 
+    def mixture(self, context: Array, weights: Array) -> Array:
+        if self.num_actions <= RADIX:
+            return super().mixture(context, weights)
+        return once((take(self.columns, context) * weights[None, :]).sum(1))
+
 
 @pytree
 class Stochastic(Columns):
