@@ -5,13 +5,15 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import chex
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from banditjax.branching import shortcut
-from banditjax.numerics import RADIX, lanes, least, once, padded, take
+from banditjax.compiling import for_cpu
+from banditjax.numerics import RADIX, lanes, least, once, padded, put, take
 from banditjax.randomness import Stream, threefry, to_normal, to_uniform
 from banditjax.rounds import Round
 
@@ -33,6 +35,7 @@ class Choice(NamedTuple):
 
 def draw(weights: Array, round: Round) -> tuple[Array, Array]:
     """An index drawn in proportion to `weights`, and their sum, in one pass over them."""
+    chex.assert_rank(weights, 1)
     size = len(weights)
     if size > RADIX:
         rows = jnp.pad(weights, (0, padded(size) - size)).reshape(-1, lanes(size))
@@ -77,6 +80,7 @@ def lowest(scores: Array, round: Round) -> Choice:
 
 def likely_lowest(scores: Array, guess: Array, round: Round) -> Choice:
     """`lowest`, in one pass where `guess` is right."""
+    chex.assert_shape(scores, (round.num_actions,))
     unrivalled = _count(~(scores > take(scores, guess))) == 1
     action = shortcut(unrivalled, lambda: guess, lambda: lowest(scores, round).action)
     return lowest(scores, _without_words(round))._replace(action=action)
@@ -138,19 +142,31 @@ class AliasTable(NamedTuple):
         return jnp.where(kept, index, take(self.alias, index))
 
 
-def gamma(shape: Array, round: Round) -> Array:
-    """Gamma variates for shapes of at least 1, by rejection (Marsaglia & Tsang 2000)."""
-    key = round.stream.next((2,))
-    position = 2 * np.arange(shape.size, dtype=np.uint32).reshape(shape.shape)
-    scale = shape - 1 / 3
+def gamma(shapes: Array, round: Round) -> Array:
+    """A gamma variate for each shape of at least 1, by rejection (Marsaglia & Tsang 2000)."""
+    key, count = round.stream.next((2,)), len(shapes)
+    every, scales = jnp.arange(count, dtype=jnp.int32), once(shapes - 1 / 3)
 
-    def retry(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        attempt, accepted = carry
-        y = once(to_normal(threefry(key, attempt, position)) * lax.rsqrt(9 * scale))
+    def offer(attempt: ArrayLike, index: Array, scale: Array) -> Array:
+        """0 where it is rejected."""
+        y = once(to_normal(threefry(key, attempt, 2 * index)) * lax.rsqrt(9 * scale))
         # The paper's test, rearranged: its terms are of size `shape`, and cancel in float32.
         bar = 3 * scale * (jnp.log1p(y) - y * (1 - y * (1 / 2 - y / 3)))
-        passes = jnp.log(to_uniform(threefry(key, attempt, position + 1))) < bar
-        return attempt + 1, jnp.where((accepted == 0) & passes, scale * (1 + y) ** 3, accepted)
+        passes = jnp.log(to_uniform(threefry(key, attempt, 2 * index + 1))) < bar
+        return once(jnp.where(passes, scale * (1 + y) ** 3, 0))
 
-    start = jnp.uint32(0), jnp.where(shape >= 1, jnp.zeros_like(shape), jnp.nan)
-    return lax.while_loop(lambda carry: (carry[1] == 0).any(), retry, start)[1]
+    def first_missing(variates: Array) -> Array:
+        return least(jnp.where(variates == 0, every, count))
+
+    def retry(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        attempt, index, variates = carry
+        if for_cpu.value:  # few are missing, so it retries one at a time
+            variate = offer(attempt, index, take(scales, index))
+            variates, attempt = put(variates, index, variate), jnp.where(variate == 0, attempt, 0)
+        else:
+            variates = jnp.where(variates == 0, offer(attempt, every, scales), variates)
+        return attempt + 1, first_missing(variates), variates
+
+    first = once(jnp.where(shapes >= 1, offer(0, every, scales), jnp.nan))
+    start = jnp.int32(1), first_missing(first), first
+    return lax.while_loop(lambda carry: carry[1] < count, retry, start)[2]

@@ -80,10 +80,12 @@ def test_checkpoints_end_at_the_horizon():
 
 
 def test_a_seeds_draws_depend_on_nothing_else():
+    # Tiles round differently, and at a fast rate the feedback amplifies the last bit.
+    run = functools.partial(bj.simulate, bj.exp4(0.005, 0.2), ENV, POLICIES, trace=True)
     alone = run(horizon=2300, seeds=[2**62 + 5], checkpoints=3)
     crowd = run(horizon=2301, seeds=[*range(70), 2**62 + 5, 99], checkpoints=700)
     for own, among in zip(alone.trace, crowd.trace, strict=True):
-        np.testing.assert_allclose(own[0], among[70, :-1], rtol=1e-4)
+        np.testing.assert_allclose(own[0], among[70, :-1], rtol=1e-5)
     assert (crowd.trace.context[5] != crowd.trace.context[70]).any()
     again = run(horizon=2301, seeds=[*range(20, 40), 2**62 + 5], checkpoints=700)
     np.testing.assert_array_equal(again.regret[-1], crowd.regret[70])

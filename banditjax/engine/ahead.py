@@ -40,11 +40,11 @@ def with_work_done_ahead(
         evaluate(closed, [*own, *jax.tree.leaves(state)], apply)
         return [found[var] for var in early]
 
+    if not early:
+        return lambda state, index: step(state, *inputs_at(index))
     rows = [once(_to_bits(values)) for values in jax.vmap(work_out, -1, -1)(*inputs)]
     # One table, since each array that a loop reads costs it a few instructions a round.
-    table = once(
-        jnp.vstack([values.reshape(-1, values.shape[-1]) for values in rows] or [jnp.zeros(1)])
-    )
+    table = once(jnp.vstack([values.reshape(-1, values.shape[-1]) for values in rows]))
 
     def play(state: Any, index: Array) -> Any:
         ready, row = {}, 0
@@ -63,9 +63,9 @@ def with_work_done_ahead(
 
 
 def _split(jaxpr: Any, count: int) -> tuple[list[Any], set[Any]]:
-    """The scalars that pass from early work to late work, and all that is late.
+    """The values that pass from early work to late work, and all that is late.
 
-    Work is early if it reads nothing late. Arguments past the first `count` are late.
+    Work is early if it is short and reads nothing late. Arguments past the first `count` are late.
     """
     by_round, late, handed_over = set(jaxpr.invars[:count]), set(jaxpr.invars[count:]), {}
     for equation in jaxpr.eqns:

@@ -6,6 +6,7 @@ the regret and keeps the totals small. It also makes the "round" comparator's to
 
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -98,7 +99,9 @@ class Running(Ledger):
         return Total.zeros(self.rivals.count)
 
     def add(self, totals: Total, contexts: Array, amounts: Array) -> Total:
-        return Total(totals.high, once(self.rivals.charge(totals.low, contexts, amounts))).settle()
+        charged = self.rivals.charge(totals.low, contexts, amounts)
+        chex.assert_equal_shape([charged, totals.low])
+        return Total(totals.high, once(charged)).settle()
 
     def best(self, totals: Total, chunk: int) -> Array:
         return least(totals.high)
@@ -145,6 +148,7 @@ class EachContext(Ledger):
 
 def _add_to_rows(totals: Total, contexts: Array, amounts: Array) -> tuple[Total, Array, Array]:
     """The new totals, and the high parts of the contexts' rows before and after."""
+    chex.assert_shape(amounts, (len(contexts), *totals.high.shape[1:]))
     before = jax.tree.map(lambda table: once(table.at[contexts].get(mode="clip")), totals)
     after = before.add(_sum_by_context(contexts, contexts, amounts)).settle()
     # Rounds that share a context write the same row, so their order does not matter.

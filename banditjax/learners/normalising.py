@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import chex
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -29,6 +30,7 @@ def normalise(
     Newton's method runs on the sum to the power −1/power, which is concave and nearly linear.
     So one step from any guess lands below the root, and the rest rise to it.
     """
+    chex.assert_rank([offsets, guess], [1, 0])
     floor = 1 if slopes is None else -least((offsets - 1) / slopes)  # the largest term is 1 here
     slope = 1 if slopes is None else slopes
 

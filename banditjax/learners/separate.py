@@ -26,6 +26,10 @@ class PerContext(Rule):
     def reveals_nan(self) -> bool:  # type: ignore[override]
         return self.copy.reveals_nan
 
+    @property
+    def infallible(self) -> bool:  # type: ignore[override]
+        return self.copy.infallible
+
     def init(self, round: Round) -> State:
         def fresh(stream: Stream) -> State:
             own = dataclasses.replace(_alone(round, round.number), stream=stream)

@@ -3,6 +3,7 @@
 import functools
 from dataclasses import dataclass
 
+import chex
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -31,6 +32,7 @@ class Shelves:
 
     def sums(self, values: Array, entries: slice) -> Array:
         """[action]: the sum of some of its entries, from values [shelf, width]."""
+        chex.assert_shape(values, (self.count, self.width))
         if self.width == self.size:
             return once(values[:, entries].sum(1))
         owned = np.arange(self.width) // self.size == np.arange(self.per_shelf)[:, None]

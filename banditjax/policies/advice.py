@@ -5,6 +5,7 @@ The policy axis is `padded` with copies of the last policy, which learners give 
 
 import functools
 
+import chex
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
@@ -31,6 +32,7 @@ class Advice:
 
     def expected(self, context: Array, values: Array) -> Array:
         """P @ values"""
+        chex.assert_shape(values, (self.num_actions,))
         return weighted_sum(functools.partial(self.column, once(context)), values)
 
     def mixture(self, context: Array, weights: Array) -> Array:
@@ -48,6 +50,8 @@ class Advice:
 
         This costs O(N + K): the mixture is worked out only for actions that are asked about.
         """
+        chex.assert_shape(weights, (padded(self.num_policies),))
+        chex.assert_shape(explore, (round.num_contexts, padded(self.num_actions)))
         policy, total = draw(weights, round)
         explored = take(explore, round.context)
         explores = round.uniform() < gamma
