@@ -79,9 +79,9 @@ def lowest(scores: Array, round: Round) -> Choice:
 
 
 def likely_lowest(scores: Array, guess: Array, round: Round) -> Choice:
-    """`lowest`, in one pass where `guess` is right."""
+    """`lowest`, in one pass where `guess` is right. Scores must not end in a multiply-add."""
     chex.assert_shape(scores, (round.num_actions,))
-    unrivalled = _count(~(scores > take(scores, guess))) == 1
+    unrivalled = _count(scores > once(take(scores, guess))) == len(scores) - 1
     action = shortcut(unrivalled, lambda: guess, lambda: lowest(scores, round).action)
     return lowest(scores, _without_words(round))._replace(action=action)
 

@@ -83,6 +83,9 @@ REFUSALS = {
     "cannot hold a PRNG key": lambda: run(bj.Learner("keyed", lambda _: bj.Tuned(Keyed()))),
     "design never plays action 1": lambda: run(bj.exp4(design=[1, 0]), policies=[[0, 0], [1, 1]]),
     "exp4 is not one": lambda: bj.per_context(bj.exp4()),
+    "raise ridge above 25": lambda: bj.simulate(
+        bj.lin_ts(), bj.envs.stochastic([0.5, 0.5], features=[[1e5]]), horizon=9, seeds=1
+    ),
     "lin_ucb needs an environment with features": lambda: run(bj.lin_ucb()),
     r"10\^100 maps, past the limit": lambda: bj.policies.all_maps(100, 10),
     r"1,000,000,000 seeds .* needs 1,6\d\d\.\d\d GB": lambda: run(seeds=10**9, horizon=100),

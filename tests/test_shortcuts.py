@@ -40,6 +40,44 @@ def test_a_seed_alone_plays_as_it_does_among_others(name):
     np.testing.assert_allclose(alone.regret, among.regret, atol=1e-4)
 
 
+@pytest.mark.parametrize("dim", [23, 33])
+def test_rounding_does_not_split_the_tie_between_unplayed_actions(dim):
+    env = bj.envs.random(50, 7, dim=dim)
+    trace = bj.simulate(bj.lin_ucb(), env, horizon=7, seeds=11, trace=True).trace
+    np.testing.assert_allclose(trace.probability[:, 0], 1 / 7)
+
+
+@bj.pytree
+class Window(bj.Nature):
+    """Slides off the end of its table, at a pace set by a generator that `vmap` would change."""
+
+    def init(self, round):
+        return jnp.int32(0)
+
+    def means(self, start, round):
+        return jax.lax.dynamic_slice(jnp.linspace(0, 1, 8, dtype=jnp.float32), (start,), (3,))
+
+    def update(self, start, round, action):
+        key = jax.random.fold_in(jax.random.key(0, impl="rbg"), round.number)
+        return start + jax.random.bernoulli(key, 0.1).astype(jnp.int32)
+
+
+def test_a_users_environment_is_the_same_alone_as_among_others():
+    env = bj.Environment(Window(), 3, noise="none")
+    alone, among = (bj.simulate(bj.uniform(), env, horizon=200, seeds=count) for count in (1, 12))
+    np.testing.assert_allclose(alone.loss[0], among.loss[0], rtol=1e-6)
+
+
+def test_a_nan_from_judge_stops_a_learner_that_is_not_watched():
+    @bj.pytree
+    class Misjudged(Window):
+        def judge(self, means, round, action):
+            return jnp.where(round.number == 77, jnp.nan, means[action]), means[0]
+
+    with pytest.raises(bj.FaultError, match="round 77: the environment"):
+        bj.simulate(bj.ucb(), bj.Environment(Misjudged(), 3), horizon=100, seeds=1)
+
+
 def test_work_is_done_ahead_only_where_it_needs_no_state():
     def step(total, number, words):
         early = jnp.log(number), words[:2] > 3, words[2].astype(jnp.float16), words * 2

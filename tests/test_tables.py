@@ -34,6 +34,7 @@ def write(tmp_path):
         "# a,b,c\n0.5,0.25,-0.125\n0.75,0.1,0.3\n",
         pd.DataFrame(MEANS).to_csv(),
         pd.DataFrame(MEANS).to_csv(index=False),
+        "Unnamed: 0,Unnamed: 1,Unnamed: 2\n0.5,0.25,-0.125\n0.75,0.1,0.3\n",
         ",Unnamed: 0,a,b,c\n0,0,0.5,0.25,-0.125\n1,1,0.75,0.1,0.3\n",
     ],
 )

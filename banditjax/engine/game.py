@@ -86,6 +86,8 @@ class Game:
         means = jnp.asarray(self.nature.means(standing.nature, world)).astype(jnp.float32)
         if means.shape != (self.num_actions,):
             raise ValueError(f"means must have shape ({self.num_actions},), not {means.shape}")
+        if not self.checked:
+            means = once(means)  # XLA would merge a user's slice with ours, and drop its clamp
 
         round = dataclasses.replace(world, stream=streams[1])
         choice = self.rule.choose(standing.rule, round)
@@ -105,7 +107,7 @@ class Game:
         if not (self.checked and self.rule.infallible):
             fault = _first(
                 not self.checked and shown != context,
-                not self.checked and ~((means >= self.least_loss) & (means <= 1)).all(),
+                not self.checked and (~self._in_range(means) | jnp.isnan(mean - best)),
                 improbable,
                 chosen != action,
                 not self.rule.reveals_nan and _has_nan(self.rule.touched(rule, round)),
@@ -117,6 +119,9 @@ class Game:
         trace = Trace(context, action, _probability(choice), loss) if self.traced else None
         entered = context if self.ledger else None
         return standing, Record(mean - best, loss, entered, gaps, fault, trace)
+
+    def _in_range(self, means: Array) -> Array:
+        return ((means >= self.least_loss) & (means <= 1)).all()
 
     def _learn(self, state: State, round: Round, choice: Choice, loss: Array) -> tuple[State, Any]:
         """The rule's next state, and whether it gave its action an impossible probability."""

@@ -68,9 +68,7 @@ class Loop:
             sums = [self.tile.map(running_sums, terms) for terms in (records.gap, records.loss)]
 
             def account_after(count: Any) -> Any:
-                return self.tile.map(
-                    lambda own, sums: own.plus(*(take(x, count - 1) for x in sums)), account, sums
-                )
+                return self.tile.map(Account.after, account, *sums, count)
 
             def due(reading: tuple) -> Array:
                 return take(marks, reading[2]) <= (index + 1) * BLOCK
@@ -137,7 +135,7 @@ class Loop:
         """Enters the block's rounds `start` to `stop` − 1 in the ledger."""
         if game.ledger is None:
             return None
-        chunk = game.chunk if for_cpu.value else BLOCK
+        chunk = _at_once(game.chunk)
 
         def add(book: Ledger, totals: Any, contexts: Array, gaps: Any, counted: Array) -> Any:
             amounts = jnp.ones(chunk, jnp.float32) if gaps is None else gaps
@@ -157,13 +155,18 @@ class Loop:
         return lax.fori_loop(start // chunk, -(-stop // chunk), enter, ledger)
 
     def _point(self, game: Game, account: Account, ledger: Any) -> tuple[Array, Array]:
-        best = game.ledger.best(ledger, CHUNK if for_cpu.value else BLOCK) if game.ledger else 0
+        best = game.ledger.best(ledger, _at_once(CHUNK)) if game.ledger else 0
         return account.gap.high - best, account.loss.high
 
     def _blank(self, dtype: Any, *shape: int) -> Any:
         """Room for one number per seed at each index of `shape`."""
         zero = self.tile.map(lambda: jnp.zeros((), dtype))
         return jax.tree.map(lambda values: jnp.zeros((*shape, *values.shape), dtype), zero)
+
+
+def _at_once(on_cpu: int) -> int:
+    """Each pass costs an accelerator a launch, so it takes a whole block."""
+    return on_cpu if for_cpu.value else BLOCK
 
 
 def _store(buffers: Any, index: Array, values: Any) -> Any:

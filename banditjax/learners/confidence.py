@@ -22,7 +22,8 @@ class UCB(Averaging):
     def choose(self, tally: Tally, round: Round) -> Choice:
         means, spreads = tally.summary
         level = once(jnp.sqrt(self.alpha * jnp.log(round.t)))
-        return likely_lowest(means - level * spreads, tally.last, round)
+        # LLVM fuses only some actions' multiply-adds, which splits ties. `abs` bars them all.
+        return likely_lowest(means - jnp.abs(level * spreads), tally.last, round)
 
 
 @pytree

@@ -4,6 +4,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from banditjax import checks, limits
@@ -11,9 +12,12 @@ from banditjax.envs.base import check_features
 from banditjax.learners.base import Learner, Problem, Rule, Tuned
 from banditjax.learners.rates import DELTA
 from banditjax.learners.shelves import Shelves, shelves_for
-from banditjax.numerics import Total, once, put, take, weighted_sum
+from banditjax.numerics import Total, least, once, put, take, weighted_sum
 from banditjax.rounds import Round, Table, pytree, static
 from banditjax.sampling import Choice, lowest
+
+_STEEPEST = 2e4  # ‖x‖/√ridge: one update shrinks S by this factor, and magnifies its rounding
+_TIED = 1e-6  # of a width: equal models' sums can round this far apart
 
 
 @pytree
@@ -44,13 +48,15 @@ class Ridge(Rule):
         x, shelves = once(take(self.features, round.context)), self._shelves(round)
         seen = once(weighted_sum(lambda index: take(models.high, index), x))  # xᵀ [S θ]
         variance, predicted = shelves.sums(seen**2, slice(-1)), shelves.sums(seen, slice(-1, None))
-        width = self.scale * jnp.sqrt(variance)
-        # Only x·θ matters, so one normal per action has the law of a whole sampled θ.
-        scores = predicted - (width * round.normal(round.num_actions) if self.sampled else width)
-        choice, memo = lowest(scores, round), (seen, variance, predicted)
+        width, memo = once(self.scale * jnp.sqrt(variance)), (seen, variance, predicted)
         if self.sampled:
+            # Only x·θ matters, so one normal per action has the law of a whole sampled θ.
+            choice = lowest(predicted - width * round.normal(round.num_actions), round)
             return Choice(jnp.where(choice.probability > 0, choice.action, -1), memo=memo)
-        return choice._replace(memo=memo)
+        scores = once(predicted - width)
+        best = least(scores)
+        tied = scores - best < _TIED * width
+        return lowest(jnp.where(tied, best, scores), round)._replace(memo=memo)
 
     def update(self, models: Total, round: Round, choice: Choice, loss: Array) -> Total:
         seen, variance, predicted = choice.memo
@@ -89,6 +95,12 @@ def _learner(name: str, scale_name: str, scale: float, ridge: float, sampled: bo
         units, (shift, shrink) = problem.environment.units, problem.loss_map
         target = units.offset / units.scale - shift / shrink, 1 / shrink
         features = check_features(problem.environment.features(), problem.num_contexts)
+        longest = math.sqrt(np.einsum("cd,cd->c", features, features, dtype=np.float64).max())
+        if longest > _STEEPEST * math.sqrt(ridge):
+            raise ValueError(
+                f"{name} would lose its precision on features as long as {longest:.3g} at ridge "
+                f"{ridge:g}; scale them down, or raise ridge above {(longest / _STEEPEST) ** 2:.3g}"
+            )
         rule = Ridge(features, ridge, scale, target, sampled)
         return Tuned(rule, {scale_name: scale, "ridge": ridge})
 

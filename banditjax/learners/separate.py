@@ -32,7 +32,7 @@ class PerContext(Rule):
 
     def init(self, round: Round) -> State:
         def fresh(stream: Stream) -> State:
-            own = dataclasses.replace(_alone(round, round.number), stream=stream)
+            own = dataclasses.replace(_own_round(round, round.number), stream=stream)
             return jnp.int32(0), self.copy.init(own)
 
         counter = Stream()
@@ -45,12 +45,12 @@ class PerContext(Rule):
 
     def choose(self, state: State, round: Round) -> Choice:
         played, own = self.touched(state, round)
-        choice = self.copy.choose(own, _alone(round, played + 1))
+        choice = self.copy.choose(own, _own_round(round, played + 1))
         return choice._replace(memo=(played + 1, own, choice))
 
     def update(self, state: State, round: Round, choice: Choice, loss: Array) -> State:
         number, own, offer = choice.memo
-        own = self.copy.update(own, _alone(round, number), offer, loss)
+        own = self.copy.update(own, _own_round(round, number), offer, loss)
         # Settling here, one copy at a time, keeps a round's cost free of the number of contexts.
         row = (
             number,
@@ -59,7 +59,7 @@ class PerContext(Rule):
         return jax.tree.map(lambda table, new: put(table, round.context, new), state, row)
 
 
-def _alone(round: Round, number: Array) -> Round:
+def _own_round(round: Round, number: Array) -> Round:
     return dataclasses.replace(round, number=number, context=jnp.int32(0), num_contexts=1)
 
 
@@ -71,10 +71,10 @@ def per_context(learner: Learner) -> Learner:
     def tune(problem: Problem) -> Tuned:
         contexts = problem.num_contexts
         share = max(1, problem.horizon / contexts)
-        alone = dataclasses.replace(
+        one_context = dataclasses.replace(
             problem, policies=None, horizon=share, comparator="action", num_contexts=1
         )
-        tuned = learner.tune(alone)
+        tuned = learner.tune(one_context)
         bound = None
         # By concavity, the sum over contexts is largest when they share the rounds evenly.
         if tuned.bound and tuned.bound.concave:

@@ -11,6 +11,7 @@ from jax import Array, lax
 from banditjax.compiling import alone
 from banditjax.numerics import VECTORISED, once
 
+_STEP = 8  # entries of the shortest vector
 _PASSES = 8  # about how many an update makes over one shelf, for each pass over them all
 
 
@@ -52,7 +53,7 @@ def shelves_for(num_actions: int, size: int) -> Shelves:
     if not alone.value:
         return holding(1, size)
     options = (
-        holding(count, max(VECTORISED, -(-count * size // 8) * 8))
+        holding(count, max(VECTORISED, -(-count * size // _STEP) * _STEP))
         for count in range(1, min(num_actions, VECTORISED) + 1)
     )
     return min(options, key=lambda shelves: (shelves.count + _PASSES) * shelves.width)

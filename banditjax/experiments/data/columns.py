@@ -23,7 +23,7 @@ from banditjax.limits import MAX_ACTIONS
 
 _FEW_ROWS = 50  # up to this many, values may well be distinct by chance
 _IDENTIFIER_NAME = re.compile(
-    r"(?i:index|idx|level_0|row([ _.]?(num|number|no))?|(.*[ _.])?id)|.*[a-z]I[dD]"
+    r"(?i:index|idx|level_0|row([ _.]?(num|number|no|id))?|(.*[ _.])?id)|.*[a-z]I[dD]"
 )
 
 

@@ -88,6 +88,8 @@ def read_delimited(
         notes.append("no header: columns are named by position, from 0")
     body = [column[int(header) :] for column in columns]
     index = [j for j, name in enumerate(names) if _REREAD_INDEX.fullmatch(name)]
+    if "Unnamed: 1" in names:  # the names were all blank, so these tell nothing
+        index = []
     index += [0] if header and not names[0] else []
     return Table(str(path), names, body, numbers[start + header :], notes, index, separator)
 
