@@ -57,7 +57,7 @@ ARENAS = {
     "K=3": arena(5, 4, 3),
     "K=3 signed": arena(5, 4, 3, noise="sign"),
     "K=3 tied": arena(5, 4, 3, means=1.0),
-    "K=21 deterministic fractional": arena(37, 4, 21, noise="none", deterministic=True, seeds=16),
+    "K=21 deterministic fractional": arena(37, 4, 21, noise="none", deterministic=True, seeds=48),
     "K=70": arena(300, 4, 70, seeds=16),
 }
 SMALL, SIGNED = ARENAS["K=3"], ARENAS["K=3 signed"]

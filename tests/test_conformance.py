@@ -276,7 +276,7 @@ class Slips(bj.Rule):
         return jnp.stack([state[1], loss, jnp.where(self.slipping(state, round), self.state, 0)])
 
 
-@pytest.mark.parametrize("seeds", [[7], range(100, 140)], ids=["alone", "tiled"])
+@pytest.mark.parametrize("seeds", [[7], range(100, 148)], ids=["alone", "tiled"])
 @pytest.mark.parametrize(
     ("slip", "complaint"),
     [
@@ -401,7 +401,7 @@ def test_ordinary_jax_gives_right_answers_alone_and_tiled(idiom):
         learner, env = learner_of(IDIOMS[idiom]), bj.envs.stochastic([0.7, 0.2, 0.9, 0.5])
         return bj.simulate(learner, env, horizon=150, seeds=seeds, trace=True).trace
 
-    tiled, alone = run(32), run([5])
+    tiled, alone = run(48), run([5])
     np.testing.assert_array_equal(alone.action[0], tiled.action[5])
     np.testing.assert_allclose(alone.probability[0], tiled.probability[5], rtol=1e-4)
     exp3 = reference.constant_policies(1, 4), 0.05

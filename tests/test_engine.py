@@ -46,7 +46,7 @@ def test_regret_is_as_defined(changing, comparator, contexts, actions, determini
     if changing:
         env = bj.envs.piecewise(phases, 30, noise="sign")
     policies = bj.policies.random(19, contexts, actions, deterministic=deterministic)
-    size = {"horizon": 701, "seeds": 13, "checkpoints": checkpoints}
+    size = {"horizon": 701, "seeds": 48, "checkpoints": checkpoints}
     result = bj.simulate(bj.uniform(), env, policies, comparator=comparator, trace=True, **size)
     for row, (shown, played) in enumerate(zip(*result.trace[:2], strict=True)):
         means = phases[np.arange(701) // 30 % len(phases), shown]
@@ -87,7 +87,7 @@ def test_a_seeds_draws_depend_on_nothing_else():
     for own, among in zip(alone.trace, crowd.trace, strict=True):
         np.testing.assert_allclose(own[0], among[70, :-1], rtol=1e-5)
     assert (crowd.trace.context[5] != crowd.trace.context[70]).any()
-    again = run(horizon=2301, seeds=[*range(20, 40), 2**62 + 5], checkpoints=700)
+    again = run(horizon=2301, seeds=[*range(20, 70), 2**62 + 5], checkpoints=700)
     np.testing.assert_array_equal(again.regret[-1], crowd.regret[70])
 
 
@@ -196,6 +196,24 @@ def test_sizes_of_one_work(policies, contexts, actions, horizon):
     assert result.regret.shape == (1, horizon)
     np.testing.assert_allclose(result.regret, 0, atol=1e-5)
     assert np.isfinite(result.bound)
+
+
+@pytest.mark.parametrize(
+    ("learner", "count", "seeds", "tile"),
+    [
+        (bj.exp3(), 16, 12, (64, True)),
+        (bj.ucb(), 16, 47, (1, False)),
+        (bj.ucb(), 16, 48, (64, True)),
+        (bj.exp4(), 64, 32, (4, False)),
+        (bj.exp4(), 64, 64, (64, True)),
+        (bj.exp4_p(), 16, 64, (64, True)),
+        (bj.exp4_p(), 64, 64, (8, False)),
+    ],
+)
+def test_seeds_go_in_lanes_only_where_that_pays(learner, count, seeds, tile):
+    setting = Setting(bj.envs.random(3, 10), bj.policies.random(count, 3, 10), horizon=10)
+    chosen = runner.choose_tile(Batch([setting.job(learner)]), seeds, find_devices("cpu"))
+    assert (chosen.width, chosen.seeds_last) == tile
 
 
 def test_an_accelerator_takes_as_many_rows_as_fit():

@@ -27,7 +27,7 @@ def check_exp4(policies, means, low, width, horizon, seeds, checkpoints, eta=Non
 
 
 @settings(max_examples=10)
-@given(SIZES, SIZES, SIZES, st.booleans(), st.sampled_from([1, 30]), st.integers(1, 130))
+@given(SIZES, SIZES, SIZES, st.booleans(), st.sampled_from([1, 30, 50]), st.integers(1, 130))
 def test_any_shape(count, contexts, actions, deterministic, seeds, horizon):
     policies = bj.policies.random(count, contexts, actions, deterministic=deterministic)
     means = np.random.default_rng(0).random((contexts, actions))

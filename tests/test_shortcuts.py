@@ -19,7 +19,13 @@ TIED = bj.envs.stochastic(np.tile([0.0, 1.0, 0.0], 7))
 CASES = {
     "ucb": (bj.ucb(0.1), bj.envs.random(1, 5), None),
     "epsilon_greedy with ties": (bj.epsilon_greedy(0.3), TIED, None),
-    "explore_then_commit": (bj.explore_then_commit(40), bj.envs.random(1, 5), None),
+    "learning in a block's first round only": (bj.explore_then_commit(1), TIED, None),
+    "committing to a tie": (bj.explore_then_commit(50), TIED, None),
+    "committing to a policy": (
+        bj.explore_then_commit(40),
+        bj.envs.stochastic(np.random.default_rng(0).random((3, 4)), [0.2, 0.3, 0.5]),
+        bj.policies.random(300, 3, 4),
+    ),
     "per_context": (bj.per_context(bj.tsallis_inf()), bj.envs.random(3, 4), None),
     "a table too large for the cache": (bj.exp3(), bj.envs.random(50_000, 3), None),
     "three actions to a shelf, and one over": (bj.lin_ucb(), bj.envs.random(9, 7, dim=20), None),
@@ -64,7 +70,7 @@ class Window(bj.Nature):
 
 def test_a_users_environment_is_the_same_alone_as_among_others():
     env = bj.Environment(Window(), 3, noise="none")
-    alone, among = (bj.simulate(bj.uniform(), env, horizon=200, seeds=count) for count in (1, 12))
+    alone, among = (bj.simulate(bj.uniform(), env, horizon=200, seeds=count) for count in (1, 48))
     np.testing.assert_allclose(alone.loss[0], among.loss[0], rtol=1e-6)
 
 

@@ -1,9 +1,17 @@
-"""Runs a traced function again, one equation at a time."""
+"""Reads a traced function, or runs it again, one equation at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from jax.extend import core
+
+
+def equations(jaxpr: Any) -> Iterator[Any]:
+    """Those of its calls, loops and branches too."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from equations(inner)
 
 
 def evaluate(

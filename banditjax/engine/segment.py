@@ -1,6 +1,7 @@
 """The compiled loop: a run of blocks of rounds, for one tile of seeds."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -100,15 +101,14 @@ class Loop:
         def play_one(game: Game, standing: Standing, number: Array, words: Array) -> Any:
             return game.play(standing, number, _streams(words, self.round_words))
 
-        step = functools.partial(self.tile.map, play_one, game)
         if self.tile.width == 1 and for_cpu.value and sum(self.round_words) <= RADIX:
             numbers = played + jnp.arange(1, 1 + VECTORISED, dtype=jnp.int32)
             words = threefry(keys, numbers[None, :], _positions(self.round_words)[:, None])
-            play = with_work_done_ahead(step, standing, numbers, once(words))
-            standing, records = lax.scan(play, standing, jnp.arange(BLOCK, dtype=jnp.uint32))
+            standing, records = _play_alone(play_one, game, standing, numbers, once(words))
         else:
             numbers = played + jnp.arange(1, 1 + BLOCK, dtype=jnp.int32)
             drawn = numbers, self._draw(keys, numbers)
+            step = functools.partial(self.tile.map, play_one, game)
             standing, records = lax.scan(lambda now, own: step(now, *own), standing, drawn)
         return self.tile.map(Game.settle, game, standing), records
 
@@ -162,6 +162,26 @@ class Loop:
         """Room for one number per seed at each index of `shape`."""
         zero = self.tile.map(lambda: jnp.zeros((), dtype))
         return jax.tree.map(lambda values: jnp.zeros((*shape, *values.shape), dtype), zero)
+
+
+def _play_alone(
+    play: Callable[..., Any], game: Game, standing: Standing, numbers: Array, words: Array
+) -> tuple[Standing, Any]:
+    """One seed's block, given the `numbers` [round] and `words` [word, round] that fill a tile."""
+
+    def in_turn() -> tuple[Standing, Any]:
+        step = functools.partial(Tile(1, False).map, play, game)
+        by_index = with_work_done_ahead(step, standing, numbers, words)
+        return lax.scan(by_index, standing, jnp.arange(BLOCK, dtype=jnp.uint32))
+
+    def side_by_side() -> tuple[Standing, Any]:
+        rounds, own = Tile(VECTORISED, True), (PerSeed(numbers, -1), PerSeed(words, -1))
+        records = rounds.leave(rounds.map(lambda *args: play(*args)[1], game, standing, *own))
+        return standing, jax.tree.map(lambda values: values[:BLOCK], records)
+
+    if game.rule.learns_until is None or not game.checked:  # a checked Nature has no state
+        return in_turn()
+    return lax.cond(numbers[0] <= game.rule.learns_until, in_turn, side_by_side)
 
 
 def _at_once(on_cpu: int) -> int:

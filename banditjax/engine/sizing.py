@@ -11,10 +11,12 @@ import jax.numpy as jnp
 from banditjax import limits
 from banditjax.engine.batch import Signature
 from banditjax.engine.game import Game
+from banditjax.engine.jaxprs import equations
 from banditjax.engine.segment import BLOCK, SLOTS, TRACED_BLOCKS
 from banditjax.engine.tiles import SHORT, Tile
 from banditjax.numerics import VECTORISED
 from banditjax.randomness import Stream
+from banditjax.rounds import State
 
 _SHORT_AXIS = 64
 _CPU_TILE_BYTES = 2**26
@@ -31,6 +33,7 @@ class Needs:
     short: bool  # whether those arrays are all too short to fill vector registers
     bytes: int
     solitary: bool = False  # see `Rule`
+    fetched: int = 0  # entries of the rows that the rule looks up to choose
 
 
 @functools.lru_cache(maxsize=256)
@@ -53,27 +56,42 @@ def measure(signature: Signature) -> Needs:
     held = 4 * _bytes((standing, ledger)) + BLOCK * (_bytes(record) + 8 * words) + _bytes(swept)
     output = 8 * SLOTS + TRACED_BLOCKS * BLOCK * _bytes(record.trace)
     largest = max(map(math.prod, shapes))
+    short = largest <= 3 * SHORT and all(size <= _SHORT_AXIS for shape in shapes for size in shape)
+    fetched = _fetched(game, standing.rule)
     return Needs(
         (at_start[0].used, at_start[1].used),
         (in_round[0].used, in_round[1].used),
         largest,
-        largest <= 3 * SHORT and all(size <= _SHORT_AXIS for shape in shapes for size in shape),
+        short and fetched <= SHORT,
         held + 2 * output,
         game.rule.solitary,
+        fetched,
     )
+
+
+def _fetched(game: Game, state: State) -> int:
+    def choose(game: Game, state: State) -> Any:
+        return game.rule.choose(state, game.round(1, Stream())).action
+
+    sizes = (
+        equation.outvars[0].aval.size
+        for equation in equations(jax.make_jaxpr(choose)(game, state).jaxpr)
+        if equation.primitive.name in ("dynamic_slice", "gather")
+    )
+    return sum(size for size in sizes if size > 1)
 
 
 def cpu_tile(needs: Needs, rows: int, horizon: int) -> Tile:
     """A tile that stays in cache. It ignores the number of cores, so the results do too."""
-    if needs.short:
-        width = VECTORISED if rows >= 12 else 1
-    else:
-        width = min(1 if needs.solitary or needs.touched > 1536 else 8, rows // 8)
     room = _CPU_TILE_BYTES // needs.bytes
-    width = _power_of_two(min(width, room))
+    # Lanes can take no shortcut and must fetch rows one by one, so then most need to be filled.
+    enough = 48 if needs.solitary or needs.fetched else 12
+    in_lanes = needs.short and rows >= enough and room >= VECTORISED
+    widest = 1 if needs.solitary or needs.touched > 1536 else 8
+    width = VECTORISED if in_lanes else _power_of_two(min(widest, rows // 8, room))
     brief = _CPU_CALL_WORK // (width * horizon * (needs.touched + 20))
     repeats = _power_of_two(min(brief, rows // (16 * width), room // width))
-    return _tile(needs, width, repeats)
+    return _tile(needs, width, in_lanes, repeats)
 
 
 def accelerator_tile(needs: Needs, rows: int, free_bytes: int) -> Tile:
@@ -81,11 +99,11 @@ def accelerator_tile(needs: Needs, rows: int, free_bytes: int) -> Tile:
     limits.require_memory(needs.bytes, "one seed on this device", free_bytes)
     addressable = limits.MAX_TABLE * 4 // needs.bytes
     calls = -(-rows // max(1, min(int(0.8 * free_bytes) // needs.bytes, addressable)))
-    return _tile(needs, -(-rows // calls))
+    return _tile(needs, -(-rows // calls), needs.short)
 
 
-def _tile(needs: Needs, width: int, repeats: int = 1) -> Tile:
-    if needs.short and width > 1:
+def _tile(needs: Needs, width: int, in_lanes: bool, repeats: int = 1) -> Tile:
+    if in_lanes and width > 1:
         return Tile(width, True, repeats, max(SHORT, needs.touched))
     return Tile(width, False, repeats)
 

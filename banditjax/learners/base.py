@@ -25,8 +25,13 @@ class Rule:
     infallible: ClassVar[bool] = False
     # True where `update` changes nothing if the loss is 0, so that the engine may skip it.
     rests_without_loss: ClassVar[bool] = False
-    # True where shortcuts save most of a long round, so that seeds are better played alone.
+    # True where a seed alone saves so much work that only full vector lanes are faster.
     solitary: ClassVar[bool] = False
+
+    @property
+    def learns_until(self) -> int | None:
+        """The last round whose `update` matters, if there is one. Later ones are independent."""
+        return None
 
     def init(self, round: Round) -> State:
         return ()

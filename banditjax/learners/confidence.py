@@ -13,7 +13,7 @@ from banditjax.sampling import Choice, likely_lowest, lowest
 
 @pytree
 class UCB(Averaging):
-    infallible = True
+    infallible = solitary = True
     alpha: float
 
     def summarise(self, plays: Array, means: Array) -> tuple[Array, Array]:

@@ -19,7 +19,7 @@ from banditjax.sampling import Choice, likely_lowest, uniform_or
 
 @pytree
 class Uniform(Rule):
-    infallible = True
+    infallible = solitary = True
 
     def choose(self, state: State, round: Round) -> Choice:
         return Choice(
@@ -32,14 +32,25 @@ class Phase:
     """Explores with probability epsilon, and learns, up to and including round `until`."""
 
     epsilon: Rate
-    until: int
+    until: int | None = None
+
+    def lasts(self, round: Round) -> Array:
+        return jnp.asarray(self.until is None or round.number <= self.until)
 
     def share(self, round: Round) -> Array:
-        return jnp.where(round.number <= self.until, jnp.minimum(self.epsilon.at(round), 1), 0)
+        return jnp.where(self.lasts(round), jnp.minimum(self.epsilon.at(round), 1), 0)
+
+
+class Phased(Rule):
+    phase: Phase
+
+    @property
+    def learns_until(self) -> int | None:
+        return self.phase.until
 
 
 @pytree
-class ActionLeader(Averaging):
+class ActionLeader(Phased, Averaging):
     infallible = solitary = True
     phase: Phase
 
@@ -48,14 +59,14 @@ class ActionLeader(Averaging):
         return uniform_or(follow_leader, self.phase.share(round), round)
 
     def update(self, tally: Tally, round: Round, choice: Choice, loss: Array) -> Tally:
-        learning = round.number <= self.phase.until
+        learning = self.phase.lasts(round)
         return self.record(
             tally, choice.action, learning.astype(jnp.int32), jnp.where(learning, loss, 0)
         )
 
 
 @pytree
-class PolicyLeader(Weighted):
+class PolicyLeader(Phased, Weighted):
     phase: Phase
     explore: Table  # [context, action]
 
@@ -64,7 +75,7 @@ class PolicyLeader(Weighted):
         return self.advice.play(leaders, self.phase.share(round), self.explore, round)
 
     def estimate(self, round: Round, choice: Choice, loss: Array) -> Array:
-        return super().estimate(round, choice, jnp.where(round.number <= self.phase.until, loss, 0))
+        return super().estimate(round, choice, jnp.where(self.phase.lasts(round), loss, 0))
 
 
 def uniform() -> Learner:
@@ -79,7 +90,7 @@ def epsilon_greedy(epsilon: float | None = None) -> Learner:
     def tune(problem: Problem) -> Tuned:
         rate = Rate(_cost(problem), _cube_root_decay) if epsilon is None else Rate.fixed(epsilon)
         params = {"epsilon": "anytime" if epsilon is None else epsilon}
-        return Tuned(_leader(problem, Phase(rate, 2**31 - 1)), params)
+        return Tuned(_leader(problem, Phase(rate)), params)
 
     return Learner("epsilon_greedy", tune)
 

@@ -13,6 +13,8 @@ from banditjax.sampling import Choice, gamma, lowest
 class Thompson(Rule):
     """The state counts, for each action, its losses and then its wins."""
 
+    solitary = True
+
     def init(self, round: Round) -> Array:
         return jnp.ones(2 * round.num_actions, jnp.int32)
 

@@ -20,6 +20,7 @@ _SETTLE_EVERY = 32  # of a copy's own rounds
 class PerContext(Rule):
     """The state is, per context, the rounds it has had and its copy's state."""
 
+    solitary = True
     copy: Rule
 
     @property

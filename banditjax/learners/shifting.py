@@ -7,7 +7,7 @@ from jax import Array
 
 from banditjax import checks
 from banditjax.learners.base import Learner, Problem, Rule, Tuned
-from banditjax.numerics import exp, once
+from banditjax.numerics import exp
 from banditjax.rounds import Round, pytree
 from banditjax.sampling import Choice, in_proportion, or_uniform
 
@@ -16,7 +16,7 @@ from banditjax.sampling import Choice, in_proportion, or_uniform
 class Exp3S(Rule):
     """The state is the weights, normalised each round. Sharing keeps them far from underflow."""
 
-    reveals_nan = True
+    reveals_nan = infallible = True
     gamma: float
     alpha: float
 
@@ -28,7 +28,7 @@ class Exp3S(Rule):
 
     def update(self, weights: Array, round: Round, choice: Choice, loss: Array) -> Array:
         k, normalised = round.num_actions, choice.memo
-        growth = once(exp((1 - loss) / choice.probability, self.gamma / k))
+        growth = exp((1 - loss) / choice.probability, self.gamma / k)
         played = jnp.arange(k, dtype=jnp.int32) == choice.action
         return normalised * jnp.where(played, growth, 1) + math.e * self.alpha / k
 
