@@ -19,7 +19,11 @@ TIED = bj.envs.stochastic(np.tile([0.0, 1.0, 0.0], 7))
 CASES = {
     "ucb": (bj.ucb(0.1), bj.envs.random(1, 5), None),
     "epsilon_greedy with ties": (bj.epsilon_greedy(0.3), TIED, None),
-    "learning in a block's first round only": (bj.explore_then_commit(1), TIED, None),
+    "learning in a block's first round only": (
+        bj.explore_then_commit(1),
+        bj.envs.stochastic([0.3, 0.5, 0.7], noise="none"),
+        None,
+    ),
     "committing to a tie": (bj.explore_then_commit(50), TIED, None),
     "committing to a policy": (
         bj.explore_then_commit(40),
