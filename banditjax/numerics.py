@@ -146,6 +146,13 @@ def least(values: Array) -> Array:
     return once(functools.reduce(lesser, (values[index] for index in range(size))))
 
 
+def count_true(flags: Array) -> Array:
+    """In vector code, which `any` and `all` are not."""
+    if len(flags) > RADIX:
+        return flags.sum(dtype=jnp.int32)
+    return sum((flag.astype(jnp.int32) for flag in jnp.unstack(flags)), jnp.int32(0))
+
+
 def running_sums(terms: Array) -> Array:
     """The cumulative sums of at most VECTORISED terms: pairwise, and in vector code."""
     sums = once(jnp.pad(terms, (VECTORISED, VECTORISED - len(terms))))

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from banditjax.branching import shortcut
 from banditjax.compiling import for_cpu
-from banditjax.numerics import RADIX, lanes, least, once, padded, put, take
+from banditjax.numerics import RADIX, count_true, lanes, least, once, padded, put, take
 from banditjax.randomness import Stream, threefry, to_normal, to_uniform
 from banditjax.rounds import Round
 
@@ -81,7 +81,7 @@ def lowest(scores: Array, round: Round) -> Choice:
 def likely_lowest(scores: Array, guess: Array, round: Round) -> Choice:
     """`lowest`, in one pass where `guess` is right. Scores must not end in a multiply-add."""
     chex.assert_shape(scores, (round.num_actions,))
-    unrivalled = _count(scores > once(take(scores, guess))) == len(scores) - 1
+    unrivalled = count_true(scores > once(take(scores, guess))) == len(scores) - 1
     action = shortcut(unrivalled, lambda: guess, lambda: lowest(scores, round).action)
     return lowest(scores, _without_words(round))._replace(action=action)
 
@@ -107,12 +107,6 @@ def uniform_or(choose: Callable[[Round], Choice], share: ArrayLike, round: Round
 def _without_words(round: Round) -> Round:
     """For a choice that is made only for its probabilities, and compiled only if they are read."""
     return dataclasses.replace(round, stream=Stream())
-
-
-def _count(flags: Array) -> Array:
-    if len(flags) > RADIX:
-        return flags.sum(dtype=jnp.int32)
-    return sum((flag.astype(jnp.int32) for flag in jnp.unstack(flags)), jnp.int32(0))
 
 
 class AliasTable(NamedTuple):

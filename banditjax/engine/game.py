@@ -12,7 +12,7 @@ from banditjax.branching import shortcut
 from banditjax.engine.ledger import Ledger
 from banditjax.envs.base import Nature, observe
 from banditjax.learners.base import Rule
-from banditjax.numerics import once
+from banditjax.numerics import count_true, once
 from banditjax.randomness import Stream
 from banditjax.rounds import Round, State, pytree, static
 from banditjax.sampling import Choice
@@ -121,7 +121,7 @@ class Game:
         return standing, Record(mean - best, loss, entered, gaps, fault, trace)
 
     def _in_range(self, means: Array) -> Array:
-        return ((means >= self.least_loss) & (means <= 1)).all()
+        return count_true((means >= self.least_loss) & (means <= 1)) == len(means)
 
     def _learn(self, state: State, round: Round, choice: Choice, loss: Array) -> tuple[State, Any]:
         """The rule's next state, and whether it gave its action an impossible probability."""
