@@ -204,6 +204,7 @@ def test_sizes_of_one_work(policies, contexts, actions, horizon):
         (bj.exp3(), 16, 12, (64, True)),
         (bj.ucb(), 16, 47, (1, False)),
         (bj.ucb(), 16, 48, (64, True)),
+        (bj.lin_ucb(), 16, 64, (64, True)),
         (bj.exp4(), 64, 32, (4, False)),
         (bj.exp4(), 64, 64, (64, True)),
         (bj.exp4_p(), 16, 64, (64, True)),
@@ -211,7 +212,7 @@ def test_sizes_of_one_work(policies, contexts, actions, horizon):
     ],
 )
 def test_seeds_go_in_lanes_only_where_that_pays(learner, count, seeds, tile):
-    setting = Setting(bj.envs.random(3, 10), bj.policies.random(count, 3, 10), horizon=10)
+    setting = Setting(bj.envs.random(3, 10, dim=5), bj.policies.random(count, 3, 10), horizon=10)
     chosen = runner.choose_tile(Batch([setting.job(learner)]), seeds, find_devices("cpu"))
     assert (chosen.width, chosen.seeds_last) == tile
 

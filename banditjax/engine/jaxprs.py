@@ -1,17 +1,9 @@
 """Reads a traced function, or runs it again, one equation at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from jax.extend import core
-
-
-def equations(jaxpr: Any) -> Iterator[Any]:
-    """Those of its calls, loops and branches too."""
-    for equation in jaxpr.eqns:
-        yield equation
-        for inner in core.jaxprs_in_params(equation.params):
-            yield from equations(inner)
 
 
 def evaluate(
@@ -34,3 +26,19 @@ def bind(equation: Any, operands: Sequence[Any]) -> list[Any]:
     primitive = equation.primitive
     result = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
     return list(result) if primitive.multiple_results else [result]
+
+
+def entries_looked_up(jaxpr: Any, tables: Sequence[Any]) -> int:
+    """How many entries it takes by index from the arguments `tables`, outside any loop."""
+    entries = 0
+    for equation in jaxpr.eqns:
+        name, read = equation.primitive.name, equation.invars
+        if name == "jit":
+            inner = equation.params["jaxpr"].jaxpr
+            passed = [own for own, atom in zip(inner.invars, read, strict=True) if atom in tables]
+            entries += entries_looked_up(inner, passed)
+        elif name == "reshape" and read[0] in tables:
+            tables = [*tables, *equation.outvars]
+        elif name in ("dynamic_slice", "gather") and read[0] in tables:
+            entries += equation.outvars[0].aval.size
+    return entries

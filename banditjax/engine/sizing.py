@@ -11,9 +11,10 @@ import jax.numpy as jnp
 from banditjax import limits
 from banditjax.engine.batch import Signature
 from banditjax.engine.game import Game
-from banditjax.engine.jaxprs import equations
+from banditjax.engine.jaxprs import entries_looked_up
 from banditjax.engine.segment import BLOCK, SLOTS, TRACED_BLOCKS
 from banditjax.engine.tiles import SHORT, Tile
+from banditjax.learners.base import Rule
 from banditjax.numerics import VECTORISED
 from banditjax.randomness import Stream
 from banditjax.rounds import State
@@ -33,7 +34,7 @@ class Needs:
     short: bool  # whether those arrays are all too short to fill vector registers
     bytes: int
     solitary: bool = False  # see `Rule`
-    fetched: int = 0  # entries of the rows that the rule looks up to choose
+    fetched: int = 0  # entries of its tables that the rule looks up to choose
 
 
 @functools.lru_cache(maxsize=256)
@@ -70,15 +71,11 @@ def measure(signature: Signature) -> Needs:
 
 
 def _fetched(game: Game, state: State) -> int:
-    def choose(game: Game, state: State) -> Any:
-        return game.rule.choose(state, game.round(1, Stream())).action
+    def choose(rule: Rule, state: State) -> Any:
+        return rule.choose(state, game.round(1, Stream())).action
 
-    sizes = (
-        equation.outvars[0].aval.size
-        for equation in equations(jax.make_jaxpr(choose)(game, state).jaxpr)
-        if equation.primitive.name in ("dynamic_slice", "gather")
-    )
-    return sum(size for size in sizes if size > 1)
+    jaxpr = jax.make_jaxpr(choose)(game.rule, state).jaxpr
+    return entries_looked_up(jaxpr, jaxpr.invars[: len(jax.tree.leaves(game.rule))])
 
 
 def cpu_tile(needs: Needs, rows: int, horizon: int) -> Tile:
