@@ -23,6 +23,7 @@ from banditjax.randomness import Stream, threefry
 BLOCK = 50  # rounds whose random words are drawn together, and between calls of `settle`
 SLOTS = 100  # checkpoints that a segment can hold; at least BLOCK
 TRACED_BLOCKS = 40  # blocks that a segment can hold when it keeps a trace
+_LARGEST_IN_LANES = 2**16  # entries of state, past which a row for each round takes too much memory
 _RULE_POSITIONS = 2**31  # where the rule's stream starts; Nature's starts at 0
 
 
@@ -179,7 +180,8 @@ def _play_alone(
         records = rounds.leave(rounds.map(lambda *args: play(*args)[1], game, standing, *own))
         return standing, jax.tree.map(lambda values: values[:BLOCK], records)
 
-    if game.rule.learns_until is None or not game.checked:  # a checked Nature has no state
+    small = all(leaf.size <= _LARGEST_IN_LANES for leaf in jax.tree.leaves(standing))
+    if game.rule.learns_until is None or not (small and game.checked):  # checked means stateless
         return in_turn()
     return lax.cond(numbers[0] <= game.rule.learns_until, in_turn, side_by_side)
 
