@@ -10,8 +10,6 @@ from banditjax.cores import in_slices
 
 _QUANTILES = {"regret_q05": 0.05, "regret_q50": 0.5, "regret_q95": 0.95}
 SUMMARY_COLUMNS = "regret_mean", "regret_se", *_QUANTILES
-_MOST_SORTED = 4096  # values; past this, ranks are found by counting
-_BINS = 4096
 
 
 class Interval(NamedTuple):
@@ -38,30 +36,11 @@ def summarise(regret: np.ndarray) -> np.ndarray:
 
     def summarise_some(part: slice) -> np.ndarray:
         rows = np.ascontiguousarray(regret[part])
-        if seeds <= _MOST_SORTED:
-            ranked = np.sort(rows)[:, ranks]
-        else:
-            ranked = np.array([_at_ranks(row, ranks) for row in rows])
-        below, above = np.hsplit(ranked, 2)
+        below, above = np.hsplit(np.sort(rows)[:, ranks], 2)
         quantiles = below + (above - below) * (place % 1)
         return np.vstack([rows.mean(1), standard_error(rows), quantiles.T])
 
     return np.hstack(in_slices(summarise_some, checkpoints, seeds))
-
-
-def _at_ranks(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
-    """`np.sort(values)[ranks]`. Bins rise with the value, so only those with a rank are sorted."""
-    low, high = values.min(), values.max()
-    scaled = values - low
-    scaled /= (high - low) / _BINS or np.inf
-    bins = scaled.astype(np.uint16)
-    counts = np.bincount(bins)
-    ends = counts.cumsum()
-    homes = ends.searchsorted(ranks, "right")
-    members = {home: np.sort(values[bins == home]) for home in set(homes.tolist())}
-    return np.array(
-        [members[home][rank - ends[home]] for home, rank in zip(homes, ranks, strict=True)]
-    )
 
 
 def mean_interval(values: ArrayLike, level: float = 0.95) -> Interval:
