@@ -34,7 +34,7 @@ class Needs:
     short: bool  # whether those arrays are all too short to fill vector registers
     bytes: int
     solitary: bool = False  # see `Rule`
-    fetched: int = 0  # entries of its tables that the rule looks up to choose
+    fetched: int = 0  # entries of its tables that a short rule looks up to choose
 
 
 @functools.lru_cache(maxsize=256)
@@ -58,7 +58,7 @@ def measure(signature: Signature) -> Needs:
     output = 8 * SLOTS + TRACED_BLOCKS * BLOCK * _bytes(record.trace)
     largest = max(map(math.prod, shapes))
     short = largest <= 3 * SHORT and all(size <= _SHORT_AXIS for shape in shapes for size in shape)
-    fetched = _fetched(game, standing.rule)
+    fetched = _fetched(game, standing.rule) if short else 0
     return Needs(
         (at_start[0].used, at_start[1].used),
         (in_round[0].used, in_round[1].used),

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from banditjax.compiling import alone, for_cpu
 from banditjax.engine.lanes import Lanes, PerSeed, is_per_seed, vmap_marked
 
-SHORT = 256
+SHORT = 256  # entries per seed, up to which an array goes in lanes
 
 
 @dataclass(frozen=True)

@@ -73,16 +73,16 @@ class Remembering(Rule):
         rule, weights = self.rule, state[1]
         totals = rule.update(state[0], round, choice, loss)
         step = once(-rule.eta.scale * rule.weighted_loss(round, choice, loss))
-        one_hot = isinstance(rule.advice, Deterministic)
+        deterministic = isinstance(rule.advice, Deterministic)
 
         def scaled() -> Array:
             column = rule.advice.column(round.context, choice.action)
-            if one_hot:
+            if deterministic:
                 return weights * jnp.where(column > 0, once(exp(step)), 1)
             x = column * step
             return weights + weights * x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24))))
 
-        accurate = rule.gentle & (one_hot | (jnp.abs(step) < _SERIES_RADIUS))
+        accurate = rule.gentle & (deterministic | (jnp.abs(step) < _SERIES_RADIUS))
         return totals, shortcut(accurate, scaled, lambda: rule.weights(totals, round))
 
     def settle(self, state: State) -> State:
