@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
+from numpy.typing import DTypeLike
 
 from banditjax.ops.target import for_cpu, in_gpu_scan
 
@@ -21,6 +22,7 @@ T = TypeVar("T")
 RADIX = 16  # the longest loop that XLA's CPU compiler unrolls, and the widest float32 vector
 LONG = 4 * RADIX  # entries, past which a pass over them is worth saving
 VECTORISED = 64  # LLVM unrolls a shorter loop, and then leaves it scalar
+_ALIGNMENT = 64  # bytes
 
 # A minimax fit of (2^x - 1) / x on [-1/2, 1/2], highest power first; 2^x is off by under 1e-7.
 _EXP2_SERIES = (0.00132647273, 0.00967151299, 0.0555073358, 0.240222424, 0.693147004)
@@ -164,6 +166,13 @@ def pad(values: np.ndarray, fill: float = 0) -> np.ndarray:
     longer = np.full((*values.shape[:-1], padded(size)), fill, values.dtype)
     longer[..., :size] = values
     return longer
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """JAX's CPU device reads such a table where it lies, in NumPy's huge pages, and copies others."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    spare = np.zeros(size + _ALIGNMENT, np.uint8)
+    return spare[-spare.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
 def least(values: Array) -> Array:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from banditjax.core import checks, limits
 from banditjax.core.cores import in_slices
-from banditjax.ops.numerics import padded
+from banditjax.ops.numerics import aligned_zeros, padded
 from banditjax.policies.advice import Deterministic, Stochastic
 
 _AXES = "; the axes are [policy, context, action]"
@@ -42,7 +42,7 @@ class PolicyClass:
     def expected(self, values: np.ndarray, dtype: type = np.float32) -> np.ndarray:
         """[context, padded policy]: each policy's mean of `values[context, action]`."""
         advice = self.advice
-        means: np.ndarray = np.empty((self.num_contexts, padded(self.size)), dtype)
+        means: np.ndarray = aligned_zeros((self.num_contexts, padded(self.size)), dtype)
 
         def fill(part: slice) -> None:
             if isinstance(advice, Deterministic):
@@ -162,7 +162,7 @@ def _deterministic(chosen: np.ndarray, num_actions: int) -> Deterministic:
 
 def _stochastic(values: np.ndarray) -> Stochastic:
     count, contexts, actions = values.shape
-    rows = np.zeros((count, contexts, padded(actions)), np.float32)
+    rows = aligned_zeros((count, contexts, padded(actions)), np.float32)
     sums = np.empty((count, contexts), np.float32)
 
     def normalise(part: slice) -> bool:
@@ -183,7 +183,7 @@ def _stochastic(values: np.ndarray) -> Stochastic:
 def as_columns(values: np.ndarray, dtype: DTypeLike = np.float32) -> Any:
     """Moves the policy axis last, and pads it with the last policy."""
     count = len(values)
-    out = np.empty((*values.shape[1:], padded(count)), dtype)
+    out = aligned_zeros((*values.shape[1:], padded(count)), dtype)
 
     def move(part: slice) -> None:
         for start in range(0, count, 256):  # a strip of source lines that fits in cache
