@@ -86,6 +86,8 @@ class Loop:
             reading = totals, output.curves, slot, jnp.int32(0)
             totals, curves, slot, entered = lax.while_loop(due, read, reading)
             totals = self._enter(game, totals, records, entered, jnp.int32(BLOCK))
+            if comparator := game.comparator:
+                totals = self.tile.map(type(comparator).settle, comparator, totals[0]), totals[1]
             noted = self.tile.map(LearnerTotals.note, learner_after(BLOCK), records.fault, played)
             return Carry(state, noted, totals), Output(curves, output.trace), slot
 

@@ -129,6 +129,10 @@ class Comparator:
     def add(self, totals: Any, contexts: Array, amounts: Array, sums: Sums) -> Any:
         raise NotImplementedError
 
+    def settle(self, totals: Any) -> Any:
+        """Must follow every block of rounds, or sooner."""
+        return totals
+
     def best(self, totals: Any, sums: Sums) -> Array:
         raise NotImplementedError
 
@@ -144,21 +148,23 @@ class Running(Comparator):
         return Total.zeros(self.candidates.count)
 
     def add(self, totals: Total, contexts: Array, amounts: Array, sums: Sums) -> Total:
-        return self._charged(sums.charge, totals, contexts, amounts)
-
-    def _charged(self, charge: Any, totals: Total, contexts: Array, amounts: Array) -> Total:
-        charged = charge(self.candidates, totals.low, contexts, amounts)
+        charged = sums.charge(self.candidates, totals.low, contexts, amounts)
         chex.assert_equal_shape([charged, totals.low])
-        return Total(totals.high, materialize(charged)).settle()
+        return totals._replace(low=charged)
+
+    def settle(self, totals: Total) -> Total:
+        return totals.settle()
 
     def best(self, totals: Total, sums: Sums) -> Array:
-        return sums.least(totals.high)
+        return sums.least(totals.value)
 
 
 @pytree
-class Deferred(Running):
+class Deferred(Comparator):
     """A total per context: a pass over the candidates for each context at each checkpoint."""
 
+    candidates: Candidates
+    needs_gaps: bool = static()
     shape: tuple[int, ...] = static()  # [context] or [context, action]
 
     def init(self) -> Total:
@@ -172,7 +178,11 @@ class Deferred(Running):
 
     def best(self, totals: Total, sums: Sums) -> Array:
         chunk = sums.contexts_at_once(totals.high[0].size * self.candidates.count)
-        add = functools.partial(self._charged, sums.charge_shared)
+
+        def add(costs: Total, contexts: Array, amounts: Array) -> Total:
+            charged = sums.charge_shared(self.candidates, costs.low, contexts, amounts)
+            return Total(costs.high, materialize(charged)).settle()
+
         # Under `shard_map`, zeros like the totals vary from device to device as they do.
         zeros = jnp.zeros_like(totals.high, shape=self.candidates.count)
         return sums.least(in_chunks(add, Total(zeros, zeros), totals.high, chunk).high)

@@ -159,6 +159,11 @@ class Game:
         return traits
 
     @property
+    def rests_without_loss(self) -> bool:
+        """Whether a round whose own loss is 0 leaves the rule as it was."""
+        return self.traits.rests_without_loss and self.lateness is None
+
+    @property
     def has_regret(self) -> bool:
         return not isinstance(self.nature, Rejecting)
 

@@ -105,7 +105,8 @@ class Recorder:
             gap, best = total[0].add(keep_rows(term.gap, counted).sum()).settle(), None
             if self.comparator:
                 amounts = materialize(keep_rows(term.gaps, counted))
-                best = self.comparator.add(total[1], term.context, amounts, sums)
+                entered = self.comparator.add(total[1], term.context, amounts, sums)
+                best = self.comparator.settle(entered)
             return gap, best
 
         return {name: added(name, total, terms[name]) for name, total in totals.items()}

@@ -105,11 +105,12 @@ class _Score(NamedTuple):
     def after(self, game: Game, record: Record) -> "_Score":
         rounds = record.context, record.gaps, record.terms, jnp.bool_(True)
         contexts, gaps, terms, counted = jax.tree.map(lambda value: value[None], rounds)
+        best = game.comparator and game.comparator.add(self.comparator, contexts, gaps, Sums())
         return _Score(
             self.gap.add(record.gap).settle(),
             self.loss.add(record.loss).settle(),
             self.log_probability.add(jnp.log(record.probability)).settle(),
-            game.comparator and game.comparator.add(self.comparator, contexts, gaps, Sums()),
+            game.comparator and game.comparator.settle(best),
             game.recorder and game.recorder.add(self.recorder, terms, counted, Sums()),
             jnp.where(self.fault > 0, self.fault, record.fault),
         )

@@ -9,9 +9,10 @@ from banditjax.core.choice import Choice, is_current
 from banditjax.core.learner import Problem, Rule, Traits
 from banditjax.core.rounds import Round, State, Table, pytree
 from banditjax.learners.rates import Rate
-from banditjax.ops.draws import Rows
+from banditjax.ops.draws import Weights
 from banditjax.ops.numerics import Total, pad
 from banditjax.ops.weights import (
+    CachedWeights,
     Charge,
     Column,
     Postponed,
@@ -25,9 +26,7 @@ from banditjax.ops.weights import (
 )
 from banditjax.policies.advice import Advice, Constant, Deterministic, FromRound
 
-# Policies past which skipping rounds without loss beats playing seeds side by side. A seed that
-# is alone waits longer for the larger tables of stochastic policies.
-_MANY_DETERMINISTIC, _MANY = 500, 1200
+_MANY = 300  # policies, past which skipping rounds without loss is worth a branch
 
 
 @pytree
@@ -51,17 +50,11 @@ class ExponentialWeights(Rule):
 
     @property
     def traits(self) -> Traits:
-        cached = self._worth_caching
-        return Traits(reveals_nan=True, rests_without_loss=cached, prefers_unbatched=cached)
-
-    @property
-    def _deterministic(self) -> bool:
-        return isinstance(self.advice, Deterministic)
+        return Traits(reveals_nan=True, rests_without_loss=self._worth_caching)
 
     @property
     def _worth_caching(self) -> bool:
-        many = _MANY_DETERMINISTIC if self._deterministic else _MANY
-        return self.eta.is_fixed and self.advice.num_policies > many
+        return self.eta.is_fixed and self.advice.num_policies > _MANY
 
     def init(self, round: Round) -> Totals:
         totals = zero_totals(self.advice.num_policies)
@@ -69,9 +62,9 @@ class ExponentialWeights(Rule):
             return with_cache(totals, self.eta.scale, self.bounded_step)
         return totals
 
-    def weights(self, totals: Totals | Postponed, round: Round) -> Array | Rows:
+    def weights(self, totals: Totals | Postponed, round: Round) -> Weights:
         """[policy]: in proportion to exp(−η · total)."""
-        if isinstance(totals, Postponed):
+        if isinstance(totals, Postponed | CachedWeights):
             return totals.weights
         return exponential_weights(totals, self.eta.at(round), self.bounded_step)
 
@@ -85,7 +78,7 @@ class ExponentialWeights(Rule):
         column = Column(
             advice.played_column(round.context, choice.action),
             functools.partial(advice.column, round.context, choice.action),
-            self._deterministic,
+            isinstance(advice, Deterministic),
         )
         on_time = is_current(choice.memo, totals)
         return add_column(totals, column, amount, self.eta.scale, self.bounded_step, on_time)

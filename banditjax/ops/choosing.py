@@ -11,16 +11,16 @@ from jax.typing import ArrayLike
 from banditjax.core.choice import Choice
 from banditjax.core.rounds import Round
 from banditjax.ops.branching import shortcut
-from banditjax.ops.draws import draw
+from banditjax.ops.draws import Summed, draw, values_of
 from banditjax.ops.numerics import count_true, least, materialize, nan_if_negative, take
 from banditjax.ops.randomness import Stream
 
 
-def in_proportion(weights: Array, round: Round) -> Choice:
+def in_proportion(weights: Array | Summed, round: Round) -> Choice:
     """`sample`, for weights that cannot be negative. The memo holds all the probabilities."""
-    action, total = draw(weights, round)
+    (action, total), values = draw(weights, round), values_of(weights)
     return Choice(
-        action, lambda action: take(weights, action) / total, weights * materialize(1 / total)
+        action, lambda action: take(values, action) / total, values * materialize(1 / total)
     )
 
 

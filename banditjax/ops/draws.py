@@ -33,16 +33,38 @@ class Rows(NamedTuple):
         return Rows(list(map(jnp.multiply, self.rows, Rows.of(vector).rows)))
 
 
-def dot(weights: Array | Rows, vector: Array) -> Array:
+class Summed(NamedTuple):
+    """A long vector with the sums that `draw` starts from, which last as long as it does."""
+
+    values: Array
+    sums: Array  # [lane]
+
+    @classmethod
+    def of(cls, vector: Array) -> "Summed":
+        return cls(vector, _as_rows(vector).sum(0))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+
+Weights = Array | Rows | Summed
+
+
+def dot(weights: Weights, vector: Array) -> Array:
     if isinstance(weights, Rows):
         return functools.reduce(jnp.add, weights.times(vector).rows).sum()
-    return (weights * vector).sum()
+    return (values_of(weights) * vector).sum()
 
 
-def draw(weights: Array | Rows, round: Round) -> tuple[Array, Array]:
+def values_of(weights: Array | Summed) -> Array:
+    return weights.values if isinstance(weights, Summed) else weights
+
+
+def draw(weights: Weights, round: Round) -> tuple[Array, Array]:
     """An index drawn in proportion to `weights`, and their sum, in one pass over them."""
     (size,) = weights.shape
-    if isinstance(weights, Rows) or size > RADIX:
+    if isinstance(weights, Rows | Summed) or size > RADIX:
         sums, weights_in = _folded(weights)
         lane, total = draw(stored(sums), round)
         row, _ = draw(weights_in(lane), round)
@@ -59,14 +81,18 @@ def draw(weights: Array | Rows, round: Round) -> tuple[Array, Array]:
     return materialize(passed), materialize(total)
 
 
-def _folded(weights: Array | Rows) -> tuple[Array, Callable[[Array], Array]]:
+def _folded(weights: Weights) -> tuple[Array, Callable[[Array], Array]]:
     """The sum of each lane, and a function that gives one lane's weights."""
     if isinstance(weights, Rows):
         sums = functools.reduce(jnp.add, weights.rows)
         return sums, lambda lane: jnp.stack([take(row, lane) for row in weights.rows])
-    size = len(weights)
-    rows = jnp.pad(weights, (0, padded(size) - size)).reshape(-1, lanes(size))
-    return rows.sum(0), lambda lane: take(rows, lane, axis=1)
+    values, sums = weights if isinstance(weights, Summed) else Summed.of(weights)
+    return sums, lambda lane: take(_as_rows(values), lane, axis=1)
+
+
+def _as_rows(vector: Array) -> Array:
+    size = len(vector)
+    return jnp.pad(vector, (0, padded(size) - size)).reshape(-1, lanes(size))
 
 
 class AliasTable(NamedTuple):

@@ -137,13 +137,17 @@ def exp(x: Array, scale: ArrayLike = 1.0) -> Array:
     power = x * (scale * math.log2(math.e))
     power = jnp.where(power < -127, -127, power)  # 2^-127 has the bit pattern of zero
     whole = lax.round(power, lax.RoundingMethod.TO_NEAREST_EVEN)
-    part = power - whole
-    series = _EXP2_SERIES[0] * part
-    for coefficient in _EXP2_SERIES[1:]:
-        series = (series + coefficient) * part
     # Adding 2^23 leaves the biased exponent in the low bits of the mantissa.
     exponent = lax.bitcast_convert_type(whole + (2.0**23 + 127), jnp.int32) << 23
-    return (series + 1) * lax.bitcast_convert_type(exponent, jnp.float32)
+    return (exp2m1(power - whole) + 1) * lax.bitcast_convert_type(exponent, jnp.float32)
+
+
+def exp2m1(x: Array) -> Array:
+    """2^x − 1, only for |x| ≤ 1/2."""
+    series = _EXP2_SERIES[0] * x
+    for coefficient in _EXP2_SERIES[1:]:
+        series = (series + coefficient) * x
+    return series
 
 
 def lanes(size: int) -> int:
@@ -169,7 +173,7 @@ def pad(values: np.ndarray, fill: float = 0) -> np.ndarray:
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """JAX's CPU device reads such a table where it lies, in NumPy's huge pages, and copies others."""
+    """JAX's CPU device reads such a table where it lies, and would copy any other."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     spare = np.zeros(size + _ALIGNMENT, np.uint8)
     return spare[-spare.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)

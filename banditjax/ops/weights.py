@@ -5,6 +5,7 @@ is on time. The shift in `settled` is then enough, since e^±50 fits in float32,
 pass over the totals.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,13 +15,13 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from banditjax.ops.branching import shortcut
-from banditjax.ops.draws import Rows
-from banditjax.ops.numerics import LONG, Total, exp, least, materialize, padded
+from banditjax.ops.draws import Rows, Summed
+from banditjax.ops.numerics import LONG, Total, exp, exp2m1, least, materialize, padded
 from banditjax.ops.target import for_cpu
 
 _HOPELESS = 1e30  # the total of a padding entry: its weight is zero at any rate from _SLOWEST up
 _SLOWEST = 1e-20
-_SERIES_RADIUS = 1 / 8  # within it, e^x to the fourth power of x is off by under 3e-7
+_SERIES_RADIUS = math.log(2) / 2  # see `exp2m1`
 
 
 class CachedWeights(NamedTuple):
@@ -30,7 +31,7 @@ class CachedWeights(NamedTuple):
     """
 
     totals: Total
-    weights: Array
+    weights: Summed
 
 
 class Charge(NamedTuple):
@@ -67,7 +68,7 @@ def zero_totals(count: int) -> Total:
 def exponential_weights(totals: Totals, eta: ArrayLike, bounded_step: ArrayLike = False) -> Array:
     """exp(−η · total), scaled to stay in range."""
     if isinstance(totals, CachedWeights):
-        return totals.weights
+        return totals.weights.values
     if _skips_shift(totals):
         shift = lax.cond(bounded_step, lambda: jnp.float32(0), lambda: least(totals.value))
     else:
@@ -90,14 +91,14 @@ def with_cache(totals: Total, eta: ArrayLike, bounded_step: ArrayLike) -> Totals
     """Only on a CPU. Elsewhere, reading and writing the weights costs more than `exp` does."""
     if not for_cpu.value:
         return totals
-    return CachedWeights(totals, exponential_weights(totals, eta, bounded_step))
+    return CachedWeights(totals, Summed.of(exponential_weights(totals, eta, bounded_step)))
 
 
 def settled(state: Totals, eta: ArrayLike, bounded_step: ArrayLike) -> Totals:
     if not isinstance(state, CachedWeights):
         return state.rebase()
     totals = state.totals.rebase()
-    return CachedWeights(totals, exponential_weights(totals, eta, bounded_step))
+    return CachedWeights(totals, Summed.of(exponential_weights(totals, eta, bounded_step)))
 
 
 def add_column(
@@ -117,16 +118,15 @@ def add_column(
         return totals.rebase() if _skips_shift(totals) and not on_time else totals
     if not on_time:
         return settled(state._replace(totals=totals), eta, bounded_step)
-    step, weights = materialize(-eta * amount), state.weights
+    step, weights = materialize(-eta * amount), state.weights.values
 
     def scaled() -> Array:
         if column.binary:
             return weights * jnp.where(column.read() > 0, materialize(exp(step)), 1)
-        x = column.read() * step
-        return weights + weights * x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24))))
+        return weights * (exp2m1(column.read() * materialize(step / math.log(2))) + 1)
 
     def afresh() -> Array:
         return exponential_weights(totals, eta, bounded_step)
 
     accurate = bounded_step & ((jnp.abs(step) < _SERIES_RADIUS) | column.binary)
-    return CachedWeights(totals, shortcut(accurate, scaled, afresh))
+    return CachedWeights(totals, Summed.of(shortcut(accurate, scaled, afresh)))

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from banditjax.core.choice import Choice
 from banditjax.core.rounds import Round, Table, pytree, static
 from banditjax.ops.choosing import in_proportion, or_uniform
-from banditjax.ops.draws import Rows, dot, draw
+from banditjax.ops.draws import Weights, dot, draw
 from banditjax.ops.numerics import LONG, RADIX, materialize, one_hot, padded, take
 from banditjax.ops.products import Matrix, row_products, weighted_sum
 
@@ -54,7 +54,7 @@ class Advice:
         """weights @ P"""
         return row_products(self.transposed(context), weights)
 
-    def play(self, weights: Array | Rows, gamma: ArrayLike, explore: Array, round: Round) -> Choice:
+    def play(self, weights: Weights, gamma: ArrayLike, explore: Array, round: Round) -> Choice:
         """Follows a policy drawn by weight or, with probability gamma, `explore`.
 
         That is a distribution [action], or one for each context.
@@ -101,7 +101,8 @@ class Stochastic(Columns):
 
     def row(self, context: Array, policy: Array) -> Array:
         _, contexts, actions = self.rows.shape
-        return take(self.rows.reshape(-1, actions), policy * contexts + context)
+        # With the index ready, seeds side by side wait for memory together.
+        return take(self.rows.reshape(-1, actions), materialize(policy * contexts + context))
 
 
 @pytree

@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from banditjax.backends.blocks import draw_block, play_round
 from banditjax.backends.cpu.hoisting import hoist
+from banditjax.backends.cpu.skipping import skipping
 from banditjax.backends.lanes import PerSeed
 from banditjax.backends.tiles import Tile
 from banditjax.core.rounds import Round, pytree
@@ -43,7 +44,10 @@ def _scan_block(
     numbers = played + jnp.arange(1, 1 + BLOCK, dtype=jnp.int32)
     draw = draw_block if tile.seeds_last else _draw_flat
     drawn = numbers, draw(tile, counts, keys, numbers)
-    step = functools.partial(tile.map, functools.partial(play_round, counts), game)
+    play: Callable[..., Any] = functools.partial(play_round, counts)
+    if game.rests_without_loss and tile.width > 1 and not tile.seeds_last:
+        play = skipping(play)
+    step = functools.partial(tile.map, play, game)
     state, records = lax.scan(lambda now, own: step(now, *own), state, drawn)
     return tile.map(Game.settle, game, state), records
 
@@ -56,11 +60,12 @@ def _draw_flat(tile: Tile, counts: WordCounts, keys: Any, numbers: Array) -> Any
     rounds, places = rounds.astype(np.int32), np.append(positions, np.uint32(0))[places]
 
     def draw(key: Array) -> Array:
-        words = threefry(key, numbers[0] + rounds, places)
-        return materialize(words)[:count].reshape(BLOCK, len(positions))
+        return threefry(key, numbers[0] + rounds, places)
 
-    words = tile.map(draw, keys)
-    return words if tile.width == 1 else words.moved(-2)
+    if tile.width == 1:
+        return materialize(draw(keys))[:count].reshape(BLOCK, len(positions))
+    words = lax.map(draw, keys.array)  # under `vmap`, JAX 0.10 uses half of each register
+    return PerSeed(words[:, :count].reshape(tile.width, BLOCK, len(positions)), -3).moved(-2)
 
 
 def _play_unbatched(

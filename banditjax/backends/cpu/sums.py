@@ -22,13 +22,20 @@ class Unrolled(Sums):
     def charge(
         self, candidates: Candidates, totals: Array, contexts: Array, amounts: Array
     ) -> Array:
+        if isinstance(candidates, Advised):
+            return self._unrolled(candidates, totals, contexts, amounts)
+        return super().charge(candidates, totals, contexts, amounts)
+
+    def _unrolled(
+        self, candidates: Candidates, totals: Array, contexts: Array, amounts: Array
+    ) -> Array:
         cost = candidates.cost
         if isinstance(candidates, Advised) and not isinstance(candidates.advice, Constant):
             # Each context takes a pass anyway, and a loop compiles faster.
             return lax.scan(lambda x, row: (x + cost(*row), None), totals, (contexts, amounts))[0]
         return sum((cost(contexts[i], amounts[i]) for i in range(len(contexts))), totals)
 
-    charge_shared = charge
+    charge_shared = _unrolled
 
     def contexts_at_once(self, entries: int) -> int:
         return _CHUNK

@@ -6,7 +6,9 @@ from banditjax.engine.game import Game
 from banditjax.ops.numerics import VECTORISED
 
 _TILE_BYTES = 2**26
-_CALL_WORK = 2**28  # array entries: about 50 ms of rounds, where a call from Python costs half of one
+_CALL_WORK = (
+    2**28
+)  # array entries: about 50 ms of rounds, where a call from Python costs half of one
 
 
 def choose_tile(needs: Needs, rows: int, horizon: int, free_bytes: int) -> Tile:
@@ -15,11 +17,19 @@ def choose_tile(needs: Needs, rows: int, horizon: int, free_bytes: int) -> Tile:
     # Lanes can take no shortcut and must fetch rows one by one, so then most need to be filled.
     enough = 48 if needs.prefers_unbatched or needs.fetched else 12
     in_lanes = needs.short and rows >= enough and room >= VECTORISED
-    widest = 1 if needs.prefers_unbatched or needs.touched > 1536 else 8
-    width = VECTORISED if in_lanes else _power_of_two(min(widest, rows // 8, room))
+    width = VECTORISED if in_lanes else _power_of_two(min(_widest(needs), rows // 8, room))
     brief = _CALL_WORK // (width * horizon * (needs.touched + 20))
     repeats = _power_of_two(min(brief, rows // (16 * width), room // width))
     return needs.tile(width, in_lanes, repeats)
+
+
+def _widest(needs: Needs) -> int:
+    """Seeds that work at once must fit the nearest cache, and those that take turns the next."""
+    if needs.prefers_unbatched:
+        return 1
+    if needs.rests_without_loss:
+        return min(8, 2**15 // needs.touched)
+    return 8 if needs.touched <= 1536 else 1
 
 
 def suited(tile: Tile, game: Game) -> Tile:
