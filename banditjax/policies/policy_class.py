@@ -140,14 +140,13 @@ def _one_hot_actions(values: np.ndarray) -> np.ndarray | None:
     chosen = np.empty((count, contexts), np.uint16)
 
     def find(part: slice) -> bool:
-        block = values[part]
-        ones = np.flatnonzero(block == 1)
-        rows = block.size // actions
-        if len(ones) != rows or np.count_nonzero(block != 0) != rows:
+        rows = values[part].reshape(-1, actions)
+        if np.count_nonzero(rows != 0) != len(rows):
             return False
-        ones -= np.arange(0, block.size, actions)
-        chosen[part] = ones.reshape(-1, contexts)
-        return 0 <= ones.min() <= ones.max() < actions
+        with np.errstate(all="ignore"):  # the place of any other entry than a 1 fails below
+            places = (rows @ np.arange(actions, dtype=np.float32)).astype(int).clip(0, actions - 1)
+        chosen[part] = places.reshape(-1, contexts)
+        return (rows.take(places + np.arange(0, rows.size, actions)) == 1).all()
 
     one_hot = find(slice(1)) and all(in_slices(find, count, contexts * actions))
     return chosen if one_hot else None
@@ -186,8 +185,8 @@ def as_columns(values: np.ndarray, dtype: DTypeLike = np.float32) -> Any:
     out = aligned_zeros((*values.shape[1:], padded(count)), dtype)
 
     def move(part: slice) -> None:
-        for start in range(0, count, 256):  # a strip of source lines that fits in cache
-            strip = np.moveaxis(values[start : start + 256, part], 0, -1)
+        for start in range(0, count, 1024):  # a strip that, once it is compact, fits in cache
+            strip = np.moveaxis(np.ascontiguousarray(values[start : start + 1024, part]), 0, -1)
             out[part, ..., start : start + strip.shape[-1]] = strip
         out[part, ..., count:] = out[part, ..., count - 1 : count]
 
