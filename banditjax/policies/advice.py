@@ -64,12 +64,15 @@ class Advice:
         chex.assert_shape(explore, (round.num_contexts, padded(self.num_actions))[-explore.ndim :])
         policy, total = draw(weights, round)
         explored = take(explore, round.context) if explore.ndim == 2 else explore
-        explores = round.uniform() < gamma
-        action, _ = draw(jnp.where(explores, explored, self.row(round.context, policy)), round)
+        # 0 or 1. With a `where`, a CPU would copy both rows one entry at a time.
+        explores = materialize((round.uniform() < gamma).astype(jnp.float32))
+        law = explores * explored + (1 - explores) * self.row(round.context, policy)
+        action, _ = draw(materialize(law), round)
 
         def probability_of(action: Array) -> Array:
             followed = dot(weights, self.column(round.context, action)) / total
-            return materialize((1 - gamma) * followed + gamma * take(explored, action))
+            start = round.context * len(explored) if explore.ndim == 2 else 0
+            return materialize((1 - gamma) * followed + gamma * take(explore.ravel(), start + action))
 
         return Choice(action, probability_of)
 
