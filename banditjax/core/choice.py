@@ -29,6 +29,13 @@ class Choice(NamedTuple):
             return jnp.float32(jnp.nan)
         return self.probability_of(self.action)
 
+    def knowing(self, probability: Array) -> "Choice":
+        """The same choice, whose `probability` need not be worked out again."""
+        law, played = self.probability_of, self.action
+        return self._replace(
+            probability_of=law and (lambda action: probability if action is played else law(action))
+        )
+
     def freeze(self, num_actions: int | None = None) -> "Choice":
         """The same choice as a pytree of arrays, which can wait in a queue for a late `update`.
 

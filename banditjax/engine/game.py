@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from banditjax.core.choice import Choice
@@ -291,6 +292,10 @@ class Game:
     def _learn(self, state: State, seen: Observation, stream: Stream) -> tuple[State, Any]:
         """The rule's next state and, on time, whether its action had an impossible probability."""
         round, choice = self.round(seen.number, stream, seen.context, seen.fresh), seen.choice
+        if self.rests_without_loss and choice.probability_of:
+            # In a branch of its own, one seed's wait for memory overlaps with the next one's.
+            chance = shortcut(seen.loss == 0, lambda: np.float32(1), lambda: _probability(seen.choice))
+            choice = choice.knowing(chance)
         if self.graph:
             shown = self.graph.shown(choice.action, self.num_actions)
             round = dataclasses.replace(round, shown=shown, losses=seen.losses)

@@ -10,7 +10,7 @@ from banditjax.core.learner import Problem, Rule, Traits
 from banditjax.core.rounds import Round, State, Table, pytree
 from banditjax.learners.rates import Rate
 from banditjax.ops.draws import Weights
-from banditjax.ops.numerics import Total, pad
+from banditjax.ops.numerics import LONG, Total, pad
 from banditjax.ops.weights import (
     CachedWeights,
     Charge,
@@ -25,8 +25,6 @@ from banditjax.ops.weights import (
     zero_totals,
 )
 from banditjax.policies.advice import Advice, Constant, Deterministic, FromRound
-
-_MANY = 300  # policies, past which skipping rounds without loss is worth a branch
 
 
 @pytree
@@ -54,7 +52,7 @@ class ExponentialWeights(Rule):
 
     @property
     def _worth_caching(self) -> bool:
-        return self.eta.is_fixed and self.advice.num_policies > _MANY
+        return self.eta.is_fixed and self.advice.num_policies > LONG
 
     def init(self, round: Round) -> Totals:
         totals = zero_totals(self.advice.num_policies)
