@@ -32,7 +32,7 @@ class Needs:
     bytes: int
     prefers_unbatched: bool = False  # see `Traits`
     fetched: int = 0  # entries of its tables that a short rule looks up to choose
-    rests_without_loss: bool = False  # see `Game`
+    skips_rounds: bool = False  # see `Game`
 
     def tile(self, width: int, in_lanes: bool, repeats: int = 1) -> Tile:
         if in_lanes and width > 1:
@@ -75,7 +75,7 @@ def measure(signature: Signature) -> Needs:
         held + 2 * output,
         game.rule.traits.prefers_unbatched,
         fetched,
-        game.rests_without_loss,
+        game.skips_rounds,
     )
 
 

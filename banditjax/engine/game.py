@@ -160,9 +160,10 @@ class Game:
         return traits
 
     @property
-    def rests_without_loss(self) -> bool:
-        """Whether a round whose own loss is 0 leaves the rule as it was."""
-        return self.traits.rests_without_loss and self.lateness is None
+    def skips_rounds(self) -> bool:
+        """Whether each round has at most one update, which a loss of 0 makes needless."""
+        late = self.lateness
+        return self.traits.rests_without_loss and not (late and (late.delays or late.batches))
 
     @property
     def has_regret(self) -> bool:
@@ -292,7 +293,7 @@ class Game:
     def _learn(self, state: State, seen: Observation, stream: Stream) -> tuple[State, Any]:
         """The rule's next state and, on time, whether its action had an impossible probability."""
         round, choice = self.round(seen.number, stream, seen.context, seen.fresh), seen.choice
-        if self.rests_without_loss and choice.probability_of:
+        if self.traits.rests_without_loss and self.lateness is None and choice.probability_of:
             # In a branch of its own, one seed's wait for memory overlaps with the next one's.
             chance = shortcut(seen.loss == 0, lambda: np.float32(1), lambda: _probability(seen.choice))
             choice = choice.knowing(chance)

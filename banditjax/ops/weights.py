@@ -116,8 +116,6 @@ def add_column(
     totals = before.add(column.values * amount)
     if not isinstance(state, CachedWeights):
         return totals.rebase() if _skips_shift(totals) and not on_time else totals
-    if not on_time:
-        return settled(state._replace(totals=totals), eta, bounded_step)
     step, weights = materialize(-eta * amount), state.weights.values
 
     def scaled() -> Array:
@@ -128,5 +126,15 @@ def add_column(
     def afresh() -> Array:
         return exponential_weights(totals, eta, bounded_step)
 
-    accurate = bounded_step & ((jnp.abs(step) < _SERIES_RADIUS) | column.binary)
+    def scaled_late() -> Totals:
+        return CachedWeights(before.add(column.read() * amount), Summed.of(scaled()))
+
+    def settled_late() -> Totals:
+        late = state._replace(totals=before.add(column.read() * amount))
+        return settled(late, eta, bounded_step)
+
+    small = jnp.abs(step) < _SERIES_RADIUS  # a block of such steps stays within e^±18
+    if not on_time:
+        return shortcut(small, scaled_late, settled_late)
+    accurate = small | (bounded_step & column.binary)
     return CachedWeights(totals, Summed.of(shortcut(accurate, scaled, afresh)))
