@@ -32,7 +32,7 @@ class Needs:
     bytes: int
     prefers_unbatched: bool = False  # see `Traits`
     fetched: int = 0  # entries of its tables that a short rule looks up to choose
-    skips_rounds: bool = False  # see `Game`
+    rests_without_loss: bool = False  # see `Traits`
 
     def tile(self, width: int, in_lanes: bool, repeats: int = 1) -> Tile:
         if in_lanes and width > 1:
@@ -67,15 +67,16 @@ def measure(signature: Signature) -> Needs:
     largest = max(map(math.prod, shapes))
     short = largest <= 3 * SHORT and all(size <= _SHORT_AXIS for shape in shapes for size in shape)
     fetched = _fetched(game, state.rule) if short else 0
+    waits_for_others = bool(game.lateness and game.lateness.delays)  # to learn what is due to them
     return Needs(
         at_start,
         in_round,
         largest,
         short and fetched <= SHORT,
         held + 2 * output,
-        game.rule.traits.prefers_unbatched,
+        game.rule.traits.prefers_unbatched or waits_for_others,
         fetched,
-        game.skips_rounds,
+        game.traits.rests_without_loss,
     )
 
 

@@ -160,12 +160,6 @@ class Game:
         return traits
 
     @property
-    def skips_rounds(self) -> bool:
-        """Whether each round has at most one update, which a loss of 0 makes needless."""
-        late = self.lateness
-        return self.traits.rests_without_loss and not (late and (late.delays or late.batches))
-
-    @property
     def has_regret(self) -> bool:
         return not isinstance(self.nature, Rejecting)
 
@@ -295,7 +289,9 @@ class Game:
         round, choice = self.round(seen.number, stream, seen.context, seen.fresh), seen.choice
         if self.traits.rests_without_loss and self.lateness is None and choice.probability_of:
             # In a branch of its own, one seed's wait for memory overlaps with the next one's.
-            chance = shortcut(seen.loss == 0, lambda: np.float32(1), lambda: _probability(seen.choice))
+            chance = shortcut(
+                seen.loss == 0, lambda: np.float32(1), lambda: _probability(seen.choice)
+            )
             choice = choice.knowing(chance)
         if self.graph:
             shown = self.graph.shown(choice.action, self.num_actions)

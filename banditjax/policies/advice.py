@@ -72,7 +72,9 @@ class Advice:
         def probability_of(action: Array) -> Array:
             followed = dot(weights, self.column(round.context, action)) / total
             start = round.context * len(explored) if explore.ndim == 2 else 0
-            return materialize((1 - gamma) * followed + gamma * take(explore.ravel(), start + action))
+            return materialize(
+                (1 - gamma) * followed + gamma * take(explore.ravel(), start + action)
+            )
 
         return Choice(action, probability_of)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 from marking import few_quick
-from plain_loop import FEW, check
+from plain_loop import FEW, ONE, check
 
 import banditjax as bj
 from banditjax.backends.cpu.skipping import skipping
@@ -86,3 +86,15 @@ RESTING = {
 @pytest.mark.parametrize("name", few_quick(RESTING, *list(RESTING)[:2]))
 def test_rounds_without_loss_are_skipped(name):
     check(*RESTING[name], FEW)
+
+
+LATE = {
+    "a delay": {"delay": 7},
+    "batches": {"batch": 60},
+    "random delays": {"delay": [0.5, 0, 0.2, 0.3]},
+}
+
+
+@pytest.mark.parametrize("name", few_quick(LATE, "batches"))
+def test_late_losses_are_skipped_or_scale_the_weights(name):
+    check(bj.exp4(0.06), SHORT, MANY, FEW, ONE, **LATE[name])

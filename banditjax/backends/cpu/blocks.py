@@ -45,7 +45,7 @@ def _scan_block(
     draw = draw_block if tile.seeds_last else _draw_flat
     drawn = numbers, draw(tile, counts, keys, numbers)
     play: Callable[..., Any] = functools.partial(play_round, counts)
-    if game.skips_rounds and tile.width > 1 and not tile.seeds_last:
+    if game.traits.rests_without_loss and tile.width > 1 and not tile.seeds_last:
         play = skipping(play)
     step = functools.partial(tile.map, play, game)
     state, records = lax.scan(lambda now, own: step(now, *own), state, drawn)

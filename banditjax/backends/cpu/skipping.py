@@ -25,20 +25,29 @@ from banditjax.ops.target import unbatched
 def skipping(function: Callable[..., Any]) -> Callable[..., Any]:
     """The same function, for a `vmap` over at most 32 seeds."""
 
-    def apply(equation: Any, values: list[Any]) -> list[Any]:
-        branches = _branches(equation)
-        if len(branches) != 2 or branches[0].eqns:  # the first must do nothing
-            return bind(equation, values)
-        branch = custom_vmap(lambda *values: bind(equation, values))
-        branch.def_vmap(functools.partial(_in_turns, branches[0], branches[1]))
-        return branch(*values)
-
     def rewritten(*args: Any) -> Any:
         with unbatched(True):
             closed, returned = jax.make_jaxpr(lambda: function(*args), return_shape=True)()
-        return jax.tree.unflatten(jax.tree.structure(returned), evaluate(closed, [], apply))
+        return jax.tree.unflatten(jax.tree.structure(returned), evaluate(closed, [], _apply))
 
     return rewritten
+
+
+def _apply(equation: Any, values: list[Any]) -> list[Any]:
+    params, branches = equation.params, _branches(equation)
+    if equation.primitive.name == "while" and is_pure(equation):
+        tested = params["cond_nconsts"]
+        fixed = tested + params["body_nconsts"]
+        return lax.while_loop(
+            lambda carry: evaluate(params["cond_jaxpr"], [*values[:tested], *carry], bind)[0],
+            lambda carry: evaluate(params["body_jaxpr"], [*values[tested:fixed], *carry], _apply),
+            values[fixed:],
+        )
+    if len(branches) != 2 or branches[0].eqns:  # the first must do nothing
+        return bind(equation, values)
+    branch = custom_vmap(lambda *values: bind(equation, values))
+    branch.def_vmap(functools.partial(_in_turns, branches[0], branches[1]))
+    return branch(*values)
 
 
 def _branches(equation: Any) -> Sequence[core.ClosedJaxpr]:

@@ -27,7 +27,7 @@ def _widest(needs: Needs) -> int:
     """Seeds that work at once must fit the nearest cache, and those that take turns the next."""
     if needs.prefers_unbatched:
         return 1
-    if needs.skips_rounds:
+    if needs.rests_without_loss:
         return min(8, 2**15 // needs.touched)
     return 8 if needs.touched <= 1536 else 1
 
