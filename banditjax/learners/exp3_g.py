@@ -18,16 +18,20 @@ from banditjax.learners.rates import check_rate
 from banditjax.learners.weighted import FixedRateWeights, actions_as_advice
 from banditjax.ops.choosing import sample
 from banditjax.ops.numerics import Total, importance_weighted, one_hot
-from banditjax.ops.products import Matrix, weighted_sum
+from banditjax.ops.products import flagged_sums, is_sparse
 
 _EXACT = 32  # actions, up to which the independence number is found by search
 
 
 @pytree
 class Exp3G(FixedRateWeights):
-    traits = Traits(reveals_nan=True)
     gamma: float
     full: bool = static()  # whether every loss is always shown
+    sparse: bool = static()  # whether few are
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(reveals_nan=True, prefers_unbatched=self.sparse)
 
     def choose(self, totals: Total, round: Round) -> Choice:
         """The mixing: Pr(a) = (1 − γ) p_a + γ/K, with p ∝ exp(−η · totals)."""
@@ -41,8 +45,8 @@ class Exp3G(FixedRateWeights):
             return one_hot(choice.action, round.num_actions, loss / choice.probability)
         if self.full or round.graph is None:
             return round.losses
-        chances = weighted_sum(Matrix.of_flags(round.graph), choice.memo)
-        return importance_weighted(round.losses, jnp.where(round.shown, chances, 1))
+        chances = flagged_sums(round.graph, choice.memo, round.shown)
+        return importance_weighted(round.losses, chances)
 
     def update(self, totals: Total, round: Round, choice: Choice, loss: Array) -> Total:
         """The update: totals += estimate."""
@@ -59,8 +63,9 @@ def exp3_g(eta: float | None = None, gamma: float = 0.0) -> Learner:
         alpha = k if graph is None else 1 if full else independence_bound(np.asarray(graph))
         rate = eta or math.sqrt(2 * math.log(k) / (alpha * t))
         value = math.log(k) / max(rate, 1e-300) + rate * alpha * t / 2
+        sparse = isinstance(graph, np.ndarray) and is_sparse(graph)
         return Tuned(
-            Exp3G(actions_as_advice(problem), rate, gamma, full),
+            Exp3G(actions_as_advice(problem), rate, gamma, full, sparse),
             {"eta": rate, "gamma": gamma, "independence": alpha},
             problem.bound(value, "action", concave=True) if gamma == 0 else None,
         )

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import reference as ref
 from marking import few_quick
-from plain_loop import FUSED, check
+from plain_loop import FUSED, ONE, check
 from replays import RTOL
 from scipy import stats
 
@@ -39,6 +39,14 @@ def test_exp3_g_agrees_with_the_reference(name):
     for action, probability, losses in played(bj.exp3_g(0.05, 0.1), graph):
         assert probability == pytest.approx(plain.law(0)[action], rel=RTOL)
         plain.update(0, action, losses)
+
+
+def test_an_unbatched_seed_works_out_only_the_chances_of_what_is_shown():
+    graph = np.random.default_rng(2).random((150, 150)) < 0.015  # some rows are past the shortcut
+    graph[:, -1] = True
+    learner, env = bj.exp3_g(0.05, 0.1), bj.envs.random(1, 150)
+    assert Setting(env, horizon=T, graph=graph).job(learner).game.traits.prefers_unbatched
+    check(learner, env, None, ONE, graph=graph)
 
 
 def test_ucb_counts_every_loss_shown():
