@@ -8,7 +8,7 @@ from jax import Array
 from banditjax.core.choice import Choice
 from banditjax.core.learner import Problem, Rule
 from banditjax.core.rounds import Round
-from banditjax.ops.tally import Tally
+from banditjax.ops.tally import Tally, at_least_one
 
 
 class Averaging(Rule):
@@ -37,6 +37,11 @@ class AveragingShown(Averaging):
 
 def unplayed_first(plays: Array, scores: Array) -> Array:
     return jnp.where(plays == 0, -jnp.inf, scores)
+
+
+def centres_and_spreads(plays: Array, means: Array) -> tuple[Array, Array]:
+    """The two parts of UCB's index that depend on one action alone."""
+    return unplayed_first(plays, means), 1 / jnp.sqrt(at_least_one(plays))
 
 
 def noise_scale(problem: Problem) -> float:

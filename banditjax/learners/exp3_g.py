@@ -6,7 +6,6 @@ Without mixing it is the Exp3-SET of Alon et al. 2017, and with full information
 import functools
 import math
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 

@@ -11,73 +11,77 @@ from jax import Array
 
 from banditjax.core import checks, limits
 from banditjax.core.choice import Choice
-from banditjax.core.learner import Learner, Problem, Rule, Tuned
+from banditjax.core.learner import Learner, Problem, Rule, Traits, Tuned
 from banditjax.core.rounds import Round, State, pytree, static
-from banditjax.learners.averages import noise_scale
-from banditjax.ops.choosing import lowest
-from banditjax.ops.confidence import lower_bounds_of_sums
-from banditjax.ops.numerics import Total, one_hot
+from banditjax.learners.averages import centres_and_spreads, noise_scale
+from banditjax.ops.choosing import likely_lowest, lowest
+from banditjax.ops.confidence import lower_bounds
+from banditjax.ops.discounting import Discounted
+from banditjax.ops.numerics import LONG
 from banditjax.ops.ring import Ring
+from banditjax.ops.tally import Tally
 
 _ALPHA = 0.6  # the paper's ξ, which its theorems need above ½
 
 
 class Window(NamedTuple):
-    plays: Array  # [action]
-    losses: Total  # [action]
+    tally: Tally
     recent: Ring  # of actions, or -1 for none yet, and their losses
 
 
 @pytree
 class SlidingUCB(Rule):
+    traits = Traits(skip_checks=True, prefers_unbatched=True)
     alpha: float
     window: int = static()
 
     def init(self, round: Round) -> Window:
-        k, recent = round.num_actions, Ring.filled(self.window, (jnp.int32(-1), jnp.float32(0)))
-        return Window(jnp.zeros(k, jnp.int32), Total.zeros(k), recent)
+        recent = Ring.filled(self.window, (jnp.int32(-1), jnp.float32(0)))
+        return Window(Tally.empty(round.num_actions, centres_and_spreads), recent)
 
     def choose(self, state: Window, round: Round) -> Choice:
         """The lowest mean − √(α ln min(t, τ) / n), over the last τ losses."""
+        means, spreads = state.tally.summary
         level = jnp.sqrt(self.alpha * jnp.log(jnp.minimum(round.t, self.window)))
-        return lowest(lower_bounds_of_sums(state.losses.value, level, state.plays), round)
+        return likely_lowest(lower_bounds(means, level, spreads), state.tally.last, round)
 
     def update(self, state: Window, round: Round, choice: Choice, loss: Array) -> Window:
-        k, one, (old_action, old_loss) = round.num_actions, jnp.int32(1), state.recent.oldest
-        plays = state.plays + one_hot(choice.action, k, one) - one_hot(old_action, k, one)
-        losses = state.losses.add_exactly(one_hot(choice.action, k, loss))
-        losses = losses.add_exactly(one_hot(old_action, k, -old_loss))
-        return Window(plays, losses, state.recent.push((choice.action, loss)))
+        old_action, old_loss = state.recent.oldest
+        left = (old_action >= 0).astype(jnp.int32)
+        tally = state.tally.add_exactly(choice.action, 1, loss, centres_and_spreads)
+        tally = tally.add_exactly(old_action, -left, -old_loss, centres_and_spreads)
+        return Window(tally._replace(last=choice.action), state.recent.push((choice.action, loss)))
 
     def settle(self, state: Window) -> Window:
-        return state._replace(losses=state.losses.settle())
+        return state._replace(tally=state.tally.settle())
 
     def touched(self, state: Window, round: Round) -> State:
-        return state.losses, state.recent.oldest, state.recent.newest
+        return state.tally, state.recent.oldest, state.recent.newest
 
 
 @pytree
 class DiscountedUCB(Rule):
-    """The state is each action's discounted plays and losses."""
-
     alpha: float
     forgetting: float  # 1 − γ, which float32 holds better than γ
+    num_actions: int = static()
 
-    def init(self, round: Round) -> tuple[Total, Total]:
-        return Total.zeros(round.num_actions), Total.zeros(round.num_actions)
+    @property
+    def traits(self) -> Traits:
+        return Traits(skip_checks=True, prefers_unbatched=self.num_actions > LONG)
 
-    def choose(self, state: State, round: Round) -> Choice:
+    def init(self, round: Round) -> Discounted:
+        return Discounted.empty(round.num_actions)
+
+    def choose(self, sums: Discounted, round: Round) -> Choice:
         """The lowest mean − 2√(α ln Σn / n)."""
-        plays, losses = (total.value for total in state)
-        level = 2 * jnp.sqrt(self.alpha * jnp.log(jnp.maximum(plays.sum(), 1)))
-        return lowest(lower_bounds_of_sums(losses, level, plays), round)
+        level = 2 * jnp.sqrt(self.alpha * jnp.log(jnp.maximum(sums.all_plays, 1)))
+        return lowest(sums.lower_bounds(level), round)
 
-    def update(self, state: State, round: Round, choice: Choice, loss: Array) -> State:
-        def entered(total: Total, term: Array | float) -> Total:
-            new = one_hot(choice.action, round.num_actions, term)
-            return total.add(new - self.forgetting * total.value).settle()
+    def update(self, sums: Discounted, round: Round, choice: Choice, loss: Array) -> Discounted:
+        return sums.add(choice.action, loss, self.forgetting)
 
-        return entered(state[0], 1.0), entered(state[1], loss)
+    def settle(self, sums: Discounted) -> Discounted:
+        return sums.settle()
 
 
 def sliding_ucb(window: int | None = None, alpha: float = _ALPHA) -> Learner:
@@ -106,7 +110,7 @@ def discounted_ucb(discount: float | None = None, alpha: float = _ALPHA) -> Lear
 
     def tune(problem: Problem) -> Tuned:
         gamma = discount or 1 - math.sqrt(_switches(problem) / problem.horizon) / 4
-        rule = DiscountedUCB(alpha * noise_scale(problem) ** 2, 1 - gamma)
+        rule = DiscountedUCB(alpha * noise_scale(problem) ** 2, 1 - gamma, problem.num_actions)
         return Tuned(rule, {"discount": gamma, "alpha": alpha})
 
     return Learner("discounted_ucb", tune, takes_unbounded=True)

@@ -1,6 +1,5 @@
 """MOSS: UCB whose width vanishes once an action has had its share of the horizon."""
 
-import jax.numpy as jnp
 from jax import Array
 
 from banditjax.core.choice import Choice
@@ -8,6 +7,7 @@ from banditjax.core.learner import Learner, Problem, Traits, Tuned
 from banditjax.core.rounds import Round, pytree
 from banditjax.learners.averages import Averaging, noise_scale, unplayed_first
 from banditjax.ops.choosing import likely_lowest
+from banditjax.ops.confidence import vanishing_widths
 from banditjax.ops.tally import Tally, at_least_one
 
 
@@ -20,8 +20,7 @@ class Moss(Averaging):
     scale: float
 
     def summarise(self, plays: Array, means: Array) -> Array:
-        n = at_least_one(plays)
-        widths = jnp.sqrt(jnp.maximum(jnp.log(self.share / n), 0) * self.scale**2 / n)
+        widths = vanishing_widths(at_least_one(plays), self.share, self.scale)
         return unplayed_first(plays, means - widths)
 
     def choose(self, tally: Tally, round: Round) -> Choice:

@@ -7,7 +7,13 @@ from banditjax.core import checks, limits
 from banditjax.core.choice import Choice
 from banditjax.core.learner import Learner, Problem, Traits, Tuned
 from banditjax.core.rounds import Round, pytree
-from banditjax.learners.averages import Averaging, AveragingShown, noise_scale, unplayed_first
+from banditjax.learners.averages import (
+    Averaging,
+    AveragingShown,
+    centres_and_spreads,
+    noise_scale,
+    unplayed_first,
+)
 from banditjax.ops.choosing import (
     likely_lowest,
     lowest,
@@ -22,7 +28,7 @@ class UCB(AveragingShown):
     alpha: float
 
     def summarise(self, plays: Array, means: Array) -> tuple[Array, Array]:
-        return unplayed_first(plays, means), 1 / jnp.sqrt(at_least_one(plays))
+        return centres_and_spreads(plays, means)
 
     def choose(self, tally: Tally, round: Round) -> Choice:
         means, spreads = tally.summary

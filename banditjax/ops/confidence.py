@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
+from banditjax.ops.branching import shortcut
 from banditjax.ops.numerics import exp, least, materialize
 
 
@@ -12,10 +13,13 @@ def lower_bounds(means: Array, level: Array, spreads: Array) -> Array:
     return means - jnp.abs(materialize(level) * spreads)
 
 
-def lower_bounds_of_sums(sums: Array, level: Array, plays: Array) -> Array:
-    """sums/plays − level/√plays, or −∞ where there are no plays. They need not be whole."""
-    n = jnp.maximum(plays.astype(jnp.float32), 1e-30)
-    return jnp.where(plays == 0, -jnp.inf, lower_bounds(sums / n, level, 1 / jnp.sqrt(n)))
+def vanishing_widths(plays: Array, share: float, scale: float) -> Array:
+    """scale · √(max(0, ln(share / plays)) / plays)"""
+
+    def in_full() -> Array:
+        return jnp.sqrt(jnp.maximum(jnp.log(share / plays), 0) * scale**2 / plays)
+
+    return shortcut((plays >= share).all(), lambda: jnp.zeros_like(plays), in_full)
 
 
 def gap_lower_bounds(means: Array, level: Array, spreads: Array) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from banditjax.ops.numerics import Total, materialize, put, put_each, take
+from banditjax.ops.numerics import Total, materialize, put, put_each, take, take_each
 
 Summarise = Callable[[Array, Array], Any]  # of plays and means, entry by entry
 
@@ -25,14 +25,23 @@ class Tally(NamedTuple):
         return cls(plays, losses, summarise(plays, losses.high), jnp.int32(0))
 
     def add(self, action: Array, plays: ArrayLike, loss: Array, summarise: Summarise) -> "Tally":
+        return self._entered(action, plays, *added_at(self.losses, action, loss), summarise)
+
+    def add_exactly(
+        self, action: Array, plays: ArrayLike, loss: Array, summarise: Summarise
+    ) -> "Tally":
+        """`add`, for a loss that is later taken back."""
+        total = jax.tree.map(materialize, take_each(self.losses, action).add_exactly(loss))
+        losses = put_each(self.losses, action, total)
+        return self._entered(action, plays, losses, total.value, summarise)
+
+    def _entered(
+        self, action: Array, plays: ArrayLike, losses: Total, total: Array, summarise: Summarise
+    ) -> "Tally":
         count = materialize(take(self.plays, action) + plays)
-        low = materialize(take(self.losses.low, action) + loss)
-        summary = summarise(count, (take(self.losses.high, action) + low) / at_least_one(count))
+        summary = jax.tree.map(materialize, summarise(count, total / at_least_one(count)))
         return Tally(
-            put(self.plays, action, count),
-            Total(self.losses.high, put(self.losses.low, action, low)),
-            put_each(self.summary, action, jax.tree.map(materialize, summary)),
-            action,
+            put(self.plays, action, count), losses, put_each(self.summary, action, summary), action
         )
 
     def add_shown(
@@ -44,6 +53,12 @@ class Tally(NamedTuple):
 
     def settle(self) -> Self:
         return self._replace(losses=self.losses.settle())
+
+
+def added_at(totals: Total, action: Array, term: Array) -> tuple[Total, Array]:
+    """The new totals, and the value of the action's."""
+    low = materialize(take(totals.low, action) + term)
+    return totals._replace(low=put(totals.low, action, low)), take(totals.high, action) + low
 
 
 def means_and_spreads(plays: Array, means: Array) -> tuple[Array, Array]:

@@ -88,6 +88,7 @@ def test_tiles_played_in_turn():
 
 SHORTCUTS = {
     "a leader that seldom changes": (bj.ucb(0.1), bj.envs.random(1, 5), None),
+    "discounting that cannot wait a block": (bj.discounted_ucb(0.9, 0.01), SHORT, None),
     "tied leaders": (bj.epsilon_greedy(0.3), TIED, None),
     "learning in a block's first round only": (
         bj.explore_then_commit(1),

@@ -185,8 +185,8 @@ def test_exp3_pp_explores_less_once_a_gap_shows():
 def test_a_loss_that_leaves_the_window_leaves_no_trace():
     env = bj.envs.stochastic([0.3, 0.7], noise="none")
     out = jax.jit(bj.game(bj.sliding_ucb(9), env, horizon=200_000).rollout)(0)
-    wanted = np.asarray(out.state.plays) * env.mean_loss[0].astype(float)
-    np.testing.assert_allclose(out.state.losses.value, wanted, rtol=2e-7)
+    wanted = np.asarray(out.state.tally.plays) * env.mean_loss[0].astype(float)
+    np.testing.assert_allclose(out.state.tally.losses.value, wanted, rtol=2e-7)
 
 
 def test_lin_ucb_regresses_on_rewards_scaled_but_not_shifted():
