@@ -86,6 +86,8 @@ class Loop:
             reading = totals, output.curves, slot, jnp.int32(0)
             totals, curves, slot, entered = lax.while_loop(due, read, reading)
             totals = self._enter(game, totals, records, entered, jnp.int32(BLOCK))
+            if comparator := game.comparator:
+                totals = self.tile.map(type(comparator).settle, comparator, totals[0]), totals[1]
             noted = self.tile.map(LearnerTotals.note, learner_after(BLOCK), records.fault, played)
             return Carry(state, noted, totals), Output(curves, output.trace), slot
 
@@ -107,7 +109,7 @@ class Loop:
             (best, recorded), (contexts, gaps, terms) = totals, played
             if comparator:
                 amounts = jnp.ones(chunk, jnp.float32) if gaps is None else gaps
-                best = comparator.add(
+                best = comparator.add_unsettled(
                     best, contexts, materialize(keep_rows(amounts, counted)), sums
                 )
             return best, recorder and recorder.add(recorded, terms, counted, sums)

@@ -101,6 +101,11 @@ class Sums:
             same.reshape(same.shape + (1,) * (amounts.ndim - 1)), amounts[None], 0
         ).sum(1)
 
+    def add_by_context(self, totals: Array, contexts: Array, amounts: Array) -> Array:
+        """Adds amounts [round, action] to totals [action, context]."""
+        every = jnp.arange(totals.shape[1], dtype=jnp.int32)
+        return totals + jax.vmap(functools.partial(self.by_context, every, contexts), 1)(amounts)
+
     def charge(
         self, candidates: Candidates, totals: Array, contexts: Array, amounts: Array
     ) -> Array:
@@ -128,6 +133,13 @@ class Comparator:
 
     def add(self, totals: Any, contexts: Array, amounts: Array, sums: Sums) -> Any:
         raise NotImplementedError
+
+    def add_unsettled(self, totals: Any, contexts: Array, amounts: Array, sums: Sums) -> Any:
+        """`add`, for a caller that promises to `settle` after each block of rounds."""
+        return self.add(totals, contexts, amounts, sums)
+
+    def settle(self, totals: Any) -> Any:
+        return totals
 
     def best(self, totals: Any, sums: Sums) -> Array:
         raise NotImplementedError
@@ -218,15 +230,20 @@ class FewContexts(Comparator):
         return [Total.zeros((len(part), self.shape[0])) for part in self._parts]
 
     def add(self, totals: Any, contexts: Array, amounts: Array, sums: Sums) -> list[Total]:
-        every = jnp.arange(self.shape[0], dtype=jnp.int32)
-        by_context = jax.vmap(functools.partial(sums.by_context, every, contexts), 1)
+        return self.settle(self.add_unsettled(totals, contexts, amounts, sums))
+
+    def add_unsettled(self, totals: Any, contexts: Array, amounts: Array, sums: Sums) -> Any:
+        parts = (amounts[:, part.start : part.stop] for part in self._parts)
         return [
-            total.add(by_context(amounts[:, part.start : part.stop])).settle()
-            for total, part in zip(totals, self._parts, strict=True)
+            Total(total.high, sums.add_by_context(total.low, contexts, part))
+            for total, part in zip(totals, parts, strict=True)
         ]
 
+    def settle(self, totals: Any) -> list[Total]:
+        return [total.settle() for total in totals]
+
     def best(self, totals: Any, sums: Sums) -> Array:
-        each = (total.high.min(0) for total in totals)
+        each = (total.value.min(0) for total in totals)
         return functools.reduce(jnp.minimum, each).sum()
 
 

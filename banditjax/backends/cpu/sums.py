@@ -19,6 +19,13 @@ class Unrolled(Sums):
         each = (keep_rows(amounts[i][None], wanted == contexts[i]) for i in range(len(contexts)))
         return materialize(sum(each, jnp.float32(0)))
 
+    def add_by_context(self, totals: Array, contexts: Array, amounts: Array) -> Array:
+        # Compared at full size, the masks stay in registers.
+        every = lax.broadcasted_iota(jnp.int32, totals.shape, 1)
+        for i in range(len(contexts)):
+            totals = jnp.where(every == contexts[i], totals + amounts[i][:, None], totals)
+        return materialize(totals)
+
     def charge(
         self, candidates: Candidates, totals: Array, contexts: Array, amounts: Array
     ) -> Array:
