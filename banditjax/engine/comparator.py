@@ -101,6 +101,11 @@ class Sums:
             same.reshape(same.shape + (1,) * (amounts.ndim - 1)), amounts[None], 0
         ).sum(1)
 
+    def add_by_context(self, totals: Array, contexts: Array, amounts: Array) -> Array:
+        """Adds amounts [round, action] to totals [action, context]."""
+        every = jnp.arange(totals.shape[1], dtype=jnp.int32)
+        return totals + jax.vmap(functools.partial(self.by_context, every, contexts), 1)(amounts)
+
     def charge(
         self, candidates: Candidates, totals: Array, contexts: Array, amounts: Array
     ) -> Array:
@@ -228,15 +233,17 @@ class FewContexts(Comparator):
         return [Total.zeros((len(part), self.shape[0])) for part in self._parts]
 
     def add(self, totals: Any, contexts: Array, amounts: Array, sums: Sums) -> list[Total]:
-        every = jnp.arange(self.shape[0], dtype=jnp.int32)
-        by_context = jax.vmap(functools.partial(sums.by_context, every, contexts), 1)
+        parts = (amounts[:, part.start : part.stop] for part in self._parts)
         return [
-            total.add(by_context(amounts[:, part.start : part.stop])).settle()
-            for total, part in zip(totals, self._parts, strict=True)
+            Total(total.high, sums.add_by_context(total.low, contexts, part))
+            for total, part in zip(totals, parts, strict=True)
         ]
 
+    def settle(self, totals: Any) -> list[Total]:
+        return [total.settle() for total in totals]
+
     def best(self, totals: Any, sums: Sums) -> Array:
-        each = (total.high.min(0) for total in totals)
+        each = (total.value.min(0) for total in totals)
         return functools.reduce(jnp.minimum, each).sum()
 
 

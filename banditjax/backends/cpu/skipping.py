@@ -19,14 +19,14 @@ from jax.extend import core
 from banditjax.backends.jaxprs import bind, evaluate, is_pure
 from banditjax.core.rounds import pytree, static
 from banditjax.ops.numerics import materialize
-from banditjax.ops.target import unbatched
+from banditjax.ops.target import in_turns
 
 
 def skipping(function: Callable[..., Any]) -> Callable[..., Any]:
     """The same function, for a `vmap` over at most 32 seeds."""
 
     def rewritten(*args: Any) -> Any:
-        with unbatched(True):
+        with in_turns(True):
             closed, returned = jax.make_jaxpr(lambda: function(*args), return_shape=True)()
         return jax.tree.unflatten(jax.tree.structure(returned), evaluate(closed, [], _apply))
 
@@ -46,7 +46,7 @@ def _apply(equation: Any, values: list[Any]) -> list[Any]:
     if len(branches) != 2 or branches[0].eqns:  # the first must do nothing
         return bind(equation, values)
     branch = custom_vmap(lambda *values: bind(equation, values))
-    branch.def_vmap(functools.partial(_in_turns, branches[0], branches[1]))
+    branch.def_vmap(functools.partial(_by_turns, branches[0], branches[1]))
     return branch(*values)
 
 
@@ -81,7 +81,7 @@ class _Rows:
         )
 
 
-def _in_turns(
+def _by_turns(
     idle: core.ClosedJaxpr,
     work: core.ClosedJaxpr,
     width: int,
