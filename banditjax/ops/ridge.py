@@ -15,6 +15,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from banditjax.core.rounds import Round
 from banditjax.ops.branching import shortcut
@@ -72,47 +73,51 @@ def predict(models: Total, packing: Packing, x: Array) -> Prediction:
     return Prediction(mean, variance, products, shared)
 
 
-def means(models: Total, packing: Packing, x: Array) -> Array:
-    """[action]: x·θ alone, which leaves S unread."""
-    end = packing.per_group * packing.size
-    theta = lax.slice_in_dim(models.high, packing.size - 1, end, packing.size, axis=2)
-    if x.ndim == 2:
-        return materialize((x * materialize(theta[:, 0, 0])[None]).sum(1))
-    return materialize((theta * x[:, None, None]).sum(0)).ravel()[: packing.count]
-
-
 def update(
-    models: Total,
-    packing: Packing,
-    x: Array,
-    action: Array,
-    error: Array,
-    known: Prediction | None = None,
+    models: Total, packing: Packing, action: Array, error: Array, known: Prediction
 ) -> Total:
     """Fits one more point to the action's model. Its target is `error` above the model's mean.
 
-    `known` is what these models predict at x, if that is at hand.
+    `known` is what these models predict there.
     """
-    dim, shared = packing.size - 1, x.ndim == 2
-    group, place = packing.locate(jnp.int32(0) if shared else action)
-    high = materialize(take(models.high, group, 1))
-    if known:
-        products = take(known.products, action if shared else group)
-    else:
-        products = weighted_sum(Matrix.of(high), materialize(take(x, action)) if shared else x)
+    dim = packing.size - 1
+    group, place = packing.locate(jnp.int32(0) if known.shared else action)
+    products = take(known.products, action if known.shared else group)
     whitened = materialize(jnp.where((place >= 0) & (place < dim), products, 0))
-    spread = 1 + (take(known.variance, action) if known else materialize((whitened**2).sum()))
-    gain = materialize((high * whitened[None, :]).sum(1))
+    gain = materialize((take(models.high, group, 1) * whitened[None, :]).sum(1))
+    variance = take(known.variance, action)
+    step = materialize(potter_step(whitened, variance, error, place == dim))
+
+    def plain() -> Total:
+        return models._replace(high=add_in_place(models.high, group, 1, jnp.outer(gain, step)))
+
+    def compensated() -> Total:
+        return settle_at(models, group, 1, jnp.outer(gain, step))
+
+    large = variance > _LARGE_STEP
+    if unbatched.value and packing.groups > 1:
+        # Each sum has a branch to itself, since XLA copies every model if two may write to them.
+        models = shortcut(~large, lambda: models, plain)
+        return shortcut(large, lambda: models, compensated)
+    return shortcut(large, plain, compensated)
+
+
+def potter_step(whitened: Array, variance: Array, error: Array, at_theta: Array) -> Array:
+    """For each column of [S θ], the multiple of the gain S Sᵀx to add. `whitened` is Sᵀx."""
+    spread = 1 + variance
     shrink, learn = materialize(-1 / (spread + jnp.sqrt(spread))), materialize(error / spread)
-    step = materialize(jnp.where(place == dim, learn, shrink * whitened))
+    return jnp.where(at_theta, learn, shrink * whitened)
 
-    def compensated(models: Total) -> Total:
-        low = materialize(take(models.low, group, 1) + gain[:, None] * step[None, :])
-        played = Total(high, low).settle()
-        return jax.tree.map(lambda table, rows: put(table, group, rows, 1), models, played)
 
-    if not unbatched.value:
-        return compensated(models)
-    # The plain sum is made before the branch, since inside it XLA would copy every model.
-    plain = models._replace(high=put(models.high, group, high + gain[:, None] * step[None, :], 1))
-    return shortcut(spread > 1 + _LARGE_STEP, lambda: plain, lambda: compensated(plain))
+def add_in_place(table: Array, index: Array, axis: int, term: Array) -> Array:
+    """With `take` and `put`, which drop the axis, XLA would first copy the slice in scalar code."""
+    index = index.astype(jnp.uint32)
+    added = lax.dynamic_slice_in_dim(table, index, 1, axis) + jnp.expand_dims(term, axis)
+    return lax.dynamic_update_slice_in_dim(table, added, index, axis)
+
+
+def settle_at(models: Total, index: Array, axis: int, term: ArrayLike = 0) -> Total:
+    """Adds `term` to one slice of the models, and settles it."""
+    played = Total(*(take(part, index, axis) for part in models)).add(term)
+    played = jax.tree.map(materialize, played).settle()
+    return jax.tree.map(lambda table, rows: put(table, index, rows, axis), models, played)

@@ -10,6 +10,7 @@ from jax import Array
 from banditjax.core import checks, limits
 from banditjax.core.learner import Problem, Traits
 from banditjax.core.rounds import Round, Table, pytree, static
+from banditjax.ops import fitting
 from banditjax.ops import ridge as least_squares
 from banditjax.ops.numerics import Total, materialize, take
 from banditjax.ops.packing import Packing
@@ -32,9 +33,6 @@ class Ridge(Regression):
     def traits(self) -> Traits:
         return Traits(reveals_nan=True, prefers_unbatched=True)
 
-    def packing(self, round: Round) -> Packing:
-        return least_squares.packing(self.shape, round.num_actions)
-
     def guarded(self, means: Array, variance: Array) -> Array:
         """NaN, which stops the run, where an update would lose its precision."""
         return means if self.checked else jnp.where(variance > _STEEPEST**2, jnp.nan, means)
@@ -48,8 +46,9 @@ class RidgeOracle(Ridge):
     directions: Table | None  # [dim, random feature]
     adds_one: bool = static()  # whether the intercept needs a feature of its own
 
-    def init(self, round: Round) -> Total:
-        return least_squares.init(self.packing(round), self.ridge)
+    def init(self, round: Round) -> fitting.Fits:
+        count = round.num_actions if len(self.shape) == 1 else 1
+        return fitting.init(count, self.shape[-1], self.ridge)
 
     def inputs(self, x: Array) -> Array:
         if x.ndim == 2:
@@ -62,17 +61,17 @@ class RidgeOracle(Ridge):
         projections = materialize(weighted_sum(Matrix.of(self.directions), x))
         return materialize(jnp.concatenate([x, jnp.abs(projections)]))
 
-    def predict(self, models: Total, round: Round) -> Predicted:
+    def predict(self, fits: fitting.Fits, round: Round) -> Predicted:
         x = self.inputs(round.features)
-        means = least_squares.means(models, self.packing(round), x)
+        means = fitting.means(fits, x)
         prior_variance = (x**2).sum(-1) / self.ridge
         return Predicted(self.guess + self.guarded(means, prior_variance), memo=x)
 
     def update(
-        self, models: Total, round: Round, predicted: Predicted, action: Array, loss: Array
-    ) -> Total:
+        self, fits: fitting.Fits, round: Round, predicted: Predicted, action: Array, loss: Array
+    ) -> fitting.Fits:
         error = loss - take(predicted.values, action)
-        return least_squares.update(models, self.packing(round), predicted.memo, action, error)
+        return fitting.update(fits, predicted.memo, action, error)
 
 
 @pytree
@@ -80,6 +79,9 @@ class RidgePosterior(Ridge):
     """Has no intercept, and a prediction's memo is its posterior."""
 
     table: Table | None  # [context, dim], if the models keep a row for each context
+
+    def packing(self, round: Round) -> Packing:
+        return least_squares.packing(self.shape, round.num_actions)
 
     def init(self, round: Round) -> Total:
         return least_squares.init(self.packing(round), self.ridge, self.table)
@@ -95,8 +97,8 @@ class RidgePosterior(Ridge):
     def update(
         self, models: Total, round: Round, predicted: Predicted, action: Array, loss: Array
     ) -> Total:
-        x, error = self.inputs(round), loss - take(predicted.values, action)
-        return least_squares.update(models, self.packing(round), x, action, error, predicted.memo)
+        error = loss - take(predicted.values, action)
+        return least_squares.update(models, self.packing(round), action, error, predicted.memo)
 
 
 def ridge(ridge: float = 1.0, random_features: int = 0) -> Oracle:

@@ -11,6 +11,7 @@ from plain_loop import FUSED, LANES, ONE, check
 
 import banditjax as bj
 from banditjax.engine.setting import Setting
+from banditjax.ops import fitting
 from banditjax.ops import ridge as least_squares
 from banditjax.ops.randomness import Stream
 from banditjax.ops.target import for_cpu, unbatched
@@ -159,25 +160,39 @@ def test_a_draw_from_a_shared_model_moves_all_actions_together():
 
 
 def shared_update(models, x):
-    return least_squares.update(models, ONE_MODEL, x, jnp.int32(2), jnp.float32(1))
+    known = least_squares.predict(models, ONE_MODEL, x)
+    return least_squares.update(models, ONE_MODEL, jnp.int32(2), jnp.float32(1), known)
 
 
+def fit_posterior(x, targets, rows):
+    """[S θ], after a point for each of the `rows`."""
+    packing = least_squares.packing((3,), 1)
+
+    def fit(models, row):
+        known = least_squares.predict(models, packing, x[row])
+        error = targets[row] - known.mean[0]
+        return least_squares.update(models, packing, jnp.int32(0), error, known), None
+
+    return jax.lax.scan(fit, least_squares.init(packing, 1.0), rows)[0].high[:, 0, :4]
+
+
+def fit_means(x, targets, rows):
+    def fit(fits, row):
+        error = targets[row] - fitting.means(fits, x[row])[0]
+        return fitting.update(fits, x[row], jnp.int32(0), error), None
+
+    return jax.lax.scan(fit, fitting.init(1, 3, 1.0), rows)[0].models.value.reshape(4, -1)[:, :3].T
+
+
+@pytest.mark.parametrize("fit", [fit_posterior, fit_means])
 @pytest.mark.parametrize("alone", [True, False], ids=["unbatched", "batched"])
-def test_a_long_fit_keeps_its_precision(alone):
-    """An unbatched seed adds its first few thousand steps without compensation."""
-    x, targets, passes = np.float32(OWN), np.float32(MEANS[:, 0]), 10_000
-
-    def fit(models, step):
-        row = jnp.asarray(x)[step % C]
-        error = jnp.asarray(targets)[step % C] - least_squares.means(models, packing, row)[0]
-        return least_squares.update(models, packing, row, jnp.int32(0), error), None
-
+def test_a_long_fit_keeps_its_precision(alone, fit):
+    """An unbatched seed does not settle every step."""
+    x, targets, passes = jnp.float32(OWN), jnp.float32(MEANS[:, 0]), 10_000
     with for_cpu(True), unbatched(alone):
-        packing = least_squares.packing((3,), 1)
-        steps = jnp.arange(passes * C, dtype=jnp.int32)
-        models, _ = jax.lax.scan(fit, least_squares.init(packing, 1.0), steps)
-    root, theta = np.split(np.float64(models.high[:, 0, :4]), [3], axis=1)
-    x = np.float64(x)
+        model = fit(x, targets, np.arange(passes * C, dtype=np.int32) % C)
+    root, theta = np.split(np.float64(model), [3], axis=1)
+    x, targets = np.float64(x), np.float64(targets)
     gram = np.eye(3) + passes * x.T @ x
     np.testing.assert_allclose(root.T @ gram @ root, np.eye(3), atol=1e-5)
     np.testing.assert_allclose(
