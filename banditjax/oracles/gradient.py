@@ -11,7 +11,7 @@ from jax import Array
 
 from banditjax.core.learner import Problem, Traits
 from banditjax.core.rounds import Round, pytree, static
-from banditjax.ops.numerics import materialize, one_hot, take
+from banditjax.ops.numerics import materialize, one_hot, put_each, take, take_each
 from banditjax.oracles.features import features_of
 from banditjax.oracles.oracle import Oracle, Predicted, Regression, TunedOracle, first_guess
 
@@ -60,6 +60,9 @@ class Gradient(Regression):
         """A step down ½ (the prediction for the action − its loss)²."""
         error = materialize(take(predicted.values, action) - loss)
         (slopes,) = predicted.memo(materialize(one_hot(action, round.num_actions, error)))
+        return self._step(state, slopes)
+
+    def _step(self, state: Training, slopes: Params) -> Training:
         steps, optimizer = self._optimizer.update(slopes, state.optimizer, state.params)
         return Training(optax.apply_updates(state.params, steps), optimizer)
 
@@ -87,12 +90,18 @@ class LinearModel(Gradient):
     def update(
         self, state: Training, round: Round, predicted: Predicted, action: Array, loss: Array
     ) -> Training:
-        state = super().update(state, round, predicted, action, loss)
         if self.optimizer:
-            return state
+            return super().update(state, round, predicted, action, loss)
+        # Adagrad moves nothing whose slope is 0, so only the action's own model takes a step.
+        error, x = materialize(take(predicted.values, action) - loss), round.features
+        if x.ndim == 2:
+            x, action = take(x, action), jnp.int32(0)
+        slopes = {"weights": error * x, "bias": error}
+        params, optimizer = self._step(take_each(state, action), slopes)
         # Adagrad passes over a NaN in its sums. Handing it on costs less than searching for one.
-        sums = optax.tree.get(state.optimizer, "sum_of_squares")
-        return state._replace(params=jax.tree.map(lambda x, y: x + 0 * y, state.params, sums))
+        sums = optax.tree.get(optimizer, "sum_of_squares")
+        params = jax.tree.map(lambda x, y: x + 0 * y, params, sums)
+        return put_each(state, action, Training(params, optimizer))
 
 
 @pytree
