@@ -11,7 +11,8 @@ from jax import Array
 
 from banditjax.core.learner import Problem, Traits
 from banditjax.core.rounds import Round, pytree, static
-from banditjax.ops.numerics import materialize, one_hot, put_each, take, take_each
+from banditjax.ops.mapping import change_row
+from banditjax.ops.numerics import materialize, one_hot, take
 from banditjax.oracles.features import features_of
 from banditjax.oracles.oracle import Oracle, Predicted, Regression, TunedOracle, first_guess
 
@@ -96,12 +97,14 @@ class LinearModel(Gradient):
         error, x = materialize(take(predicted.values, action) - loss), round.features
         if x.ndim == 2:
             x, action = take(x, action), jnp.int32(0)
-        slopes = {"weights": error * x, "bias": error}
-        params, optimizer = self._step(take_each(state, action), slopes)
-        # Adagrad passes over a NaN in its sums. Handing it on costs less than searching for one.
-        sums = optax.tree.get(optimizer, "sum_of_squares")
-        params = jax.tree.map(lambda x, y: x + 0 * y, params, sums)
-        return put_each(state, action, Training(params, optimizer))
+
+        def trained(own: Training) -> Training:
+            params, optimizer = self._step(own, {"weights": error * x, "bias": error})
+            # Adagrad passes over a NaN in its sums. Handing it on costs less than a search for one.
+            sums = optax.tree.get(optimizer, "sum_of_squares")
+            return Training(jax.tree.map(lambda x, y: x + 0 * y, params, sums), optimizer)
+
+        return change_row(trained, state, action)
 
 
 @pytree
