@@ -34,8 +34,7 @@ class Packing:
     def pack(self, rows: Array) -> Array:
         """[group, width], from [row, entry]. Zeros fill what is left."""
         spare = (0, self.groups * self.per_group - len(rows)), (0, self.size - rows.shape[1])
-        groups = jnp.pad(rows, spare).reshape(self.groups, -1)
-        return jnp.pad(groups, ((0, 0), (0, self.width - groups.shape[1])))
+        return jnp.pad(rows, spare).reshape(self.groups, self.width)
 
     def tile(self, entries: Array) -> Array:
         """[width]: the same entries in each row of a group. A reshape would be scalar code."""

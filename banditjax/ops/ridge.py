@@ -88,18 +88,18 @@ def update(
     variance = take(known.variance, action)
     step = materialize(potter_step(whitened, variance, error, place == dim))
 
-    def plain() -> Total:
+    def plain(models: Total) -> Total:
         return models._replace(high=add_in_place(models.high, group, 1, jnp.outer(gain, step)))
 
-    def compensated() -> Total:
+    def compensated(models: Total) -> Total:
         return settle_at(models, group, 1, jnp.outer(gain, step))
 
     large = variance > _LARGE_STEP
     if unbatched.value and packing.groups > 1:
         # Each sum has a branch to itself, since XLA copies every model if two may write to them.
-        models = shortcut(~large, lambda: models, plain)
-        return shortcut(large, lambda: models, compensated)
-    return shortcut(large, plain, compensated)
+        added = shortcut(~large, lambda: models, lambda: plain(models))
+        return shortcut(large, lambda: added, lambda: compensated(added))
+    return shortcut(large, lambda: plain(models), lambda: compensated(models))
 
 
 def potter_step(whitened: Array, variance: Array, error: Array, at_theta: Array) -> Array:

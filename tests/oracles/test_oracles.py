@@ -176,12 +176,27 @@ def fit_posterior(x, targets, rows):
     return jax.lax.scan(fit, least_squares.init(packing, 1.0), rows)[0].high[:, 0, :4]
 
 
-def fit_means(x, targets, rows):
+def fitted(x, targets, rows):
     def fit(fits, row):
         error = targets[row] - fitting.means(fits, x[row])[0]
         return fitting.update(fits, x[row], jnp.int32(0), error), None
 
-    return jax.lax.scan(fit, fitting.init(1, 3, 1.0), rows)[0].models.value.reshape(4, -1)[:, :3].T
+    return jax.lax.scan(fit, fitting.init(1, x.shape[1], 1.0), rows)[0]
+
+
+def fit_means(x, targets, rows):
+    return fitted(x, targets, rows).models.value.reshape(4, -1)[:, :3].T
+
+
+@pytest.mark.parametrize(("dim", "length"), few_quick([(33, 1e3), (16, 1), (32, 1), (70, 1)]))
+def test_an_unbatched_seed_fits_rows_of_any_length(dim, length):
+    x = np.float32(np.random.default_rng(1).normal(size=(C, dim)) * length)
+    with for_cpu(True), unbatched(True):
+        fits = fitted(jnp.asarray(x), jnp.float32(MEANS[:, 0]), np.arange(5 * C) % C)
+        means = jax.lax.map(lambda row: fitting.means(fits, row)[0], x)
+    x = np.float64(x)
+    theta = np.linalg.solve(np.eye(dim) + 5 * x.T @ x, 5 * x.T @ MEANS[:, 0])
+    np.testing.assert_allclose(means, x @ theta, atol=1e-5 * length**0.5)
 
 
 @pytest.mark.parametrize("fit", [fit_posterior, fit_means])
