@@ -76,9 +76,8 @@ class _Rows:
 
     def put(self, seed: Array, row: Any) -> "_Rows":
         row = jnp.asarray(row, self.flat.dtype).ravel()
-        return _Rows(
-            lax.dynamic_update_slice_in_dim(self.flat, row, seed * len(row), 0), self.shape
-        )
+        flat = lax.dynamic_update_slice_in_dim(self.flat, row, seed * len(row), 0)
+        return _Rows(flat, self.shape)
 
 
 def _by_turns(
@@ -101,6 +100,7 @@ def _by_turns(
         seed = materialize(31 - lax.clz(waiting))
         return waiting ^ (1 << seed), _run(work, seed, _moved(operands, start, homes), homes)
 
+    # A bit for each seed that waits for its turn.
     bits = jnp.where(needed > 0, 1 << jnp.arange(width, dtype=jnp.uint32), 0)
     _, ends = lax.while_loop(lambda loop: loop[0] != 0, turn, (bits.sum(dtype=jnp.uint32), start))
     return [rows.flat.reshape(width, *rows.shape) for rows in ends], [True] * len(ends)
@@ -119,9 +119,9 @@ def _run(
         return value.take(seed) if isinstance(value, _Rows) else value
 
     def write(value: Any, home: _Rows | None) -> Any:
-        return (
-            read(value) if home is None else home if value is home else home.put(seed, read(value))
-        )
+        if home is None:
+            return read(value)
+        return home if value is home else home.put(seed, read(value))
 
     def apply(equation: Any, values: list[Any]) -> list[Any]:
         own = [home_of.get(var) for var in equation.outvars]
