@@ -289,9 +289,8 @@ class Game:
         round, choice = self.round(seen.number, stream, seen.context, seen.fresh), seen.choice
         if self.traits.rests_without_loss and self.lateness is None and choice.probability_of:
             # In a branch of its own, one seed's wait for memory overlaps with the next one's.
-            chance = shortcut(
-                seen.loss == 0, lambda: np.float32(1), lambda: _probability(seen.choice)
-            )
+            unread: Any = np.float32(1)
+            chance = shortcut(seen.loss == 0, lambda: unread, lambda: _probability(seen.choice))
             choice = choice.knowing(chance)
         if self.graph:
             shown = self.graph.shown(choice.action, self.num_actions)
