@@ -122,6 +122,14 @@ def one_hot(index: ArrayLike, size: int, value: ArrayLike = 1.0) -> Array:
     return jnp.where(jnp.arange(size, dtype=jnp.int32) == index, value, jnp.zeros_like(value))
 
 
+def either(flag: Array, first: Array, second: Array) -> Array:
+    """`where`, for finite rows of tables, which a CPU would first copy one entry at a time."""
+    if not for_cpu.value:
+        return jnp.where(flag, first, second)
+    share = materialize(flag.astype(jnp.float32))
+    return materialize(share * first + (1 - share) * second)
+
+
 def nan_if_negative(values: Array) -> Array:
     return materialize(jnp.where(values >= 0, values, jnp.nan))
 

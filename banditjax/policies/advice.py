@@ -15,7 +15,7 @@ from banditjax.core.choice import Choice
 from banditjax.core.rounds import Round, Table, pytree, static
 from banditjax.ops.choosing import in_proportion, or_uniform
 from banditjax.ops.draws import Weights, dot, draw
-from banditjax.ops.numerics import LONG, RADIX, materialize, one_hot, padded, take
+from banditjax.ops.numerics import LONG, RADIX, either, materialize, one_hot, padded, take
 from banditjax.ops.products import Matrix, row_products, weighted_sum
 
 
@@ -64,10 +64,8 @@ class Advice:
         chex.assert_shape(explore, (round.num_contexts, padded(self.num_actions))[-explore.ndim :])
         policy, total = draw(weights, round)
         explored = take(explore, round.context) if explore.ndim == 2 else explore
-        # 0 or 1. With a `where`, a CPU would copy both rows one entry at a time.
-        explores = materialize((round.uniform() < gamma).astype(jnp.float32))
-        law = explores * explored + (1 - explores) * self.row(round.context, policy)
-        action, _ = draw(materialize(law), round)
+        law = either(round.uniform() < gamma, explored, self.row(round.context, policy))
+        action, _ = draw(law, round)
 
         def probability_of(action: Array) -> Array:
             followed = dot(weights, self.column(round.context, action)) / total
