@@ -6,9 +6,7 @@ from banditjax.engine.game import Game
 from banditjax.ops.numerics import VECTORISED
 
 _TILE_BYTES = 2**26
-_CALL_WORK = (
-    2**28
-)  # array entries: about 50 ms of rounds, where a call from Python costs half of one
+_CALL_WORK = 2**28  # array entries: about 50 ms of rounds, against 1 ms for a call from Python
 
 
 def choose_tile(needs: Needs, rows: int, horizon: int, free_bytes: int) -> Tile:
