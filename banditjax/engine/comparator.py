@@ -186,6 +186,7 @@ class Deferred(Comparator):
 
         def add(costs: Total, contexts: Array, amounts: Array) -> Total:
             charged = sums.charge_shared(self.candidates, costs.low, contexts, amounts)
+            chex.assert_equal_shape([charged, costs.low])
             return Total(costs.high, materialize(charged)).settle()
 
         # Under `shard_map`, zeros like the totals vary from device to device as they do.
